@@ -1,0 +1,101 @@
+"""A wrong argument raises at once, and the message names it."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from tests.kernel.checks import assert_same_bits
+from tokendraw_kernel import sample, score, verify
+
+LOGITS = torch.zeros(4, 40)
+GOOD = {
+    sample: dict(logits=LOGITS, seed=1, position=2),
+    verify: dict(logits=LOGITS, candidates=torch.zeros(2, 2, dtype=torch.int32), seed=1, position=2),
+    score: dict(logits=LOGITS, token_ids=torch.zeros(4, dtype=torch.int64)),
+}
+
+
+def zeros(*shape):
+    return torch.zeros(shape, dtype=torch.int32)
+
+
+FOR_ALL = [
+    *[("logits", value, TypeError) for value in ([0.0, 1.0], LOGITS.double(), LOGITS.int())],
+    *[("logits", value, ValueError) for value in (torch.tensor(0.0), LOGITS[None, None], LOGITS[:, :0])],
+    *[("temperature", value, ValueError) for value in (-1, math.nan, math.inf, 1e39, torch.ones(3), torch.ones(4, 2))],
+    *[("top_k", value, ValueError) for value in (-2, zeros(5))],
+    *[(name, value, ValueError) for name in ("top_p", "min_p") for value in (-0.1, 1.1, math.nan)],
+    *[(name, value, TypeError) for name in ("temperature", "top_k", "top_p", "min_p") for value in ("1", [1] * 4)],
+    ("temperature", torch.ones(4, dtype=torch.complex64), (TypeError, ValueError)),
+    ("top_k", 2.5, (TypeError, ValueError)),
+    *[("vocab_mask", value, TypeError) for value in (zeros(4, 2).long(), zeros(4, 40).bool(), [[1]] * 4)],
+    *[("vocab_mask", value, ValueError) for value in (zeros(3, 2), zeros(4, 1, 2))],
+    *[("vocab_size", value, ValueError) for value in (0, -1, 41)],
+    ("filter_order", "top_k_first", ValueError),
+    ("logprobs_mode", "final", ValueError),
+]
+FOR_DRAWS = [
+    *[("seed", value, TypeError) for value in (1.5, "1")],
+    *[("seed", value, ValueError) for value in (2**64, -(2**63) - 1, zeros(3))],
+    *[("position", value, ValueError) for value in (None, -1, 2**64, zeros(3))],
+    *[(name, -1, ValueError) for name in ("logprobs", "max_kept")],
+    *[(name, 1.5, TypeError) for name in ("logprobs", "max_kept", "position")],
+]
+CASES = [
+    *[(function, *case) for function in GOOD for case in FOR_ALL],
+    *[(function, *case) for function in (sample, verify) for case in FOR_DRAWS],
+    *[(verify, "candidates", value, ValueError) for value in (zeros(4), zeros(3, 2), zeros(4, 0))],
+    (verify, "candidates", torch.zeros(2, 2), TypeError),
+    (verify, "parents", torch.zeros(2, 2), TypeError),
+    (verify, "parents", zeros(2, 3), ValueError),
+    (verify, "row_starts", torch.zeros(3), TypeError),
+    (verify, "row_starts", zeros(2), ValueError),
+    (score, "token_ids", torch.zeros(4), TypeError),
+    *[(score, "token_ids", value, ValueError) for value in (zeros(3), zeros(4, 1, 1))],
+]
+
+
+@pytest.mark.parametrize(("function", "name", "value", "error"), CASES)
+def test_the_error_names_the_argument(function, name, value, error):
+    function(**GOOD[function])
+    with pytest.raises(error, match=name):
+        function(**GOOD[function] | {name: value})
+
+
+@pytest.mark.parametrize(
+    ("name", "limit", "call"),
+    [
+        ("vocab", 2**21, lambda size: sample(torch.zeros(1, size))),
+        ("candidates", 128, lambda n: verify(torch.zeros(n, 2), zeros(1, n))),
+        ("logprobs", 64, lambda count: sample(LOGITS, logprobs=count)),
+        ("max_kept", 4096, lambda count: sample(LOGITS, max_kept=count)),
+    ],
+)
+def test_a_limit_is_allowed_and_one_more_is_refused_with_both_numbers(name, limit, call):
+    call(limit).raise_for_status()
+    with pytest.raises(ValueError, match=name) as raised:
+        call(limit + 1)
+    message = str(raised.value).replace(",", "")
+    assert str(limit) in message
+    assert str(limit + 1) in message
+
+
+def test_padding_may_reach_past_the_vocabulary_limit():
+    assert sample(torch.zeros(1, 2**21 + 64), vocab_size=2**21, max_kept=0).kept_count == 2**21
+
+
+def test_numpy_scalars_count_as_numbers():
+    settings = dict(temperature=np.float32(0.5), top_k=np.int64(7), seed=np.uint64(2**63), position=np.int32(3))
+    assert_same_bits(sample(LOGITS, **settings), sample(LOGITS, **{name: x.item() for name, x in settings.items()}))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["temperature", "seed", "vocab_mask", "candidates"])
+@pytest.mark.parametrize(("home", "stray"), [("cuda", "cpu"), ("cpu", "cuda")])
+def test_a_tensor_on_another_device_is_refused(name, home, stray):
+    arguments = dict(logits=LOGITS, candidates=zeros(2, 2), temperature=torch.ones(2), seed=zeros(2).long())
+    arguments["vocab_mask"] = zeros(4, 2)
+    with pytest.raises(ValueError, match=name):
+        verify(**{key: value.to(stray if key == name else home) for key, value in arguments.items()}, position=0)

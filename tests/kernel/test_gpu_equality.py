@@ -1,0 +1,118 @@
+"""The GPU gives the CPU's bits, whatever the launch shape and whichever route the kernel takes."""
+
+import contextlib
+
+import pytest
+import torch
+
+from tests.kernel import rows, speculation
+from tests.kernel.checks import CLUSTERS, differences
+from tokendraw_kernel import fused_topk_topp_renorm, sample, score, verify
+from tokendraw_kernel.native import forced_schedule
+
+pytestmark = pytest.mark.gpu
+
+# Without logprobs or a kept set the kernel may skip the normalising sum and the exact cut.
+OUTPUTS = {
+    "tokens": {},
+    "logprob": dict(logprobs=0),
+    "count": dict(max_kept=0),
+    "raw_top": dict(logprobs=5, max_kept=64),
+    "everything": dict(logprobs=64, logprobs_mode="processed", max_kept=4096),
+}
+KIND_NAMES = [*rows.KINDS, *rows.BROKEN_KINDS]
+
+
+def mismatches(function, arguments, *, clusters=CLUSTERS, walks=(None,), label=""):
+    """How the default schedule, and each forced one, differs from the CPU."""
+    want, on_gpu, found = function(**arguments), rows.moved(arguments, "cuda"), []
+    for schedule in [{}, *(dict(cluster=cluster, walk=walk) for cluster in clusters for walk in walks)]:
+        with forced_schedule(**schedule) if schedule else contextlib.nullcontext():
+            lines = differences(function(**on_gpu), want, arguments)
+        found += ["\n  ".join([f"{label} {schedule or 'default schedule'}:", *lines[:3]])] if lines else []
+    return found[:1] + [f"  also {text.splitlines()[0]}" for text in found[1:]]
+
+
+def report(found):
+    if found:
+        pytest.fail("\n".join(found[:24]), pytrace=False)
+
+
+@pytest.mark.parametrize("kind", KIND_NAMES)
+@pytest.mark.parametrize("dtype", rows.DTYPES, ids=str)
+def test_every_kind_of_row_under_every_setting(kind, dtype):
+    count, found = len(rows.SETTINGS), []
+    arguments = dict(logits=rows.make(kind, 1, 151_936, dtype).expand(count, -1), **rows.settings(count))
+    for name, outputs in OUTPUTS.items():
+        found += mismatches(sample, arguments | outputs, label=name)
+    report(found)
+
+
+@pytest.mark.parametrize("vocab", [1, 2, 7, 8, 31, 33, 255, 1003, 4097, 8192, 32_000, 50_257, 262_144])
+@pytest.mark.parametrize("dtype", rows.DTYPES, ids=str)
+def test_sizes_alignments_masks_and_filter_orders(vocab, dtype):
+    logits, found = rows.one_of_each(vocab, dtype), []
+    for case, (name, outputs) in enumerate([*OUTPUTS.items()] * 2):
+        arguments = dict(logits=rows.embedded(logits, offset=case, gap=case % 3), **outputs)
+        arguments |= rows.settings(len(logits), shift=5 * case) | dict(filter_order=rows.FILTER_ORDERS[case % 3])
+        if case % 2:
+            arguments["vocab_mask"] = rows.random_mask(len(logits), max(1, vocab - 40 * (case == 3)), case)
+        if case % 4 == 2:
+            arguments["vocab_size"] = max(1, vocab - 3)
+        found += mismatches(sample, arguments, label=f"{name}, a row of each kind")
+    report(found)
+
+
+@pytest.mark.parametrize(
+    ("vocab", "dtype"), [(2**21, torch.bfloat16), (2**21 - 1, torch.float32), (700_001, torch.float16)], ids=str
+)
+def test_huge_vocabularies(vocab, dtype):
+    logits, found = rows.one_of_each(vocab, dtype), []
+    for shift, name in enumerate(["tokens", "everything", "tokens", "raw_top"]):
+        arguments = dict(logits=logits, **rows.settings(len(logits), 6 * shift), **OUTPUTS[name])
+        found += mismatches(sample, arguments, label=name)
+    report(found)
+
+
+@pytest.mark.parametrize("requests", [1, 3, 8, 17, 40, 70, 133, 300, 1100])
+def test_batch_sizes(requests):
+    arguments = dict(logits=rows.make("peaked", requests, 20_000, torch.bfloat16), **rows.settings(requests, 19))
+    report(mismatches(sample, arguments, clusters=()) + mismatches(sample, arguments | OUTPUTS["raw_top"], clusters=()))
+
+
+@pytest.mark.parametrize("layout", ["chain", "tree", "packed"])
+@pytest.mark.parametrize(("vocab", "n"), [(5, 128), (1003, 7), (50_257, 4)])
+@pytest.mark.parametrize("dtype", rows.DTYPES, ids=str)
+def test_verify(layout, vocab, n, dtype):
+    kinds, found = rows.one_of_each(vocab, dtype), []
+    odds = torch.tensor([1.0] * len(rows.KINDS) + [0.2] * len(rows.BROKEN_KINDS))
+    logits = kinds[odds.multinomial(24 * n, replacement=True, generator=rows.generator())]
+    for seed, name in enumerate(["tokens", "raw_top", "everything"]):
+        mask = rows.random_mask(len(logits), vocab) if seed == 1 else None
+        arguments = speculation.speculative_call(logits, n, tree=layout == "tree", seed=seed, vocab_mask=mask)
+        if layout == "packed":
+            arguments = speculation.packed(arguments, torch.arange(24) * 5 % (n + 1))
+        found += mismatches(verify, arguments | OUTPUTS[name], walks=(True, False), label=name)
+    report(found)
+
+
+@pytest.mark.parametrize("vocab", [3, 1003, 50_257])
+@pytest.mark.parametrize("dtype", rows.DTYPES, ids=str)
+def test_score(vocab, dtype):
+    logits, found = rows.one_of_each(vocab, dtype), []
+    ids = torch.randint(-1, vocab, (len(logits), 9), generator=rows.generator())
+    ids[:, 0] = logits.argmax(1)
+    for shift, mode in enumerate(["raw", "processed"] * 2):
+        filters = {name: rows.settings(len(logits), 6 * shift)[name] for name in rows.SETTING_NAMES}
+        found += mismatches(score, dict(logits=logits, token_ids=ids, logprobs_mode=mode, **filters), label=mode)
+    report(found)
+
+
+@pytest.mark.parametrize("vocab", [1, 33, 1003, 50_257, 151_936, 2**21])
+def test_renorm(vocab):
+    probs, found = rows.one_of_each(vocab).softmax(1), []
+    for shift in range(0, len(rows.SETTINGS), 4 if vocab < 2**21 else 12):
+        settings = rows.settings(len(probs), shift)
+        arguments = dict(top_ks=settings["top_k"].int(), top_ps=settings["top_p"])
+        found += mismatches(fused_topk_topp_renorm, dict(probs=rows.embedded(probs, shift % 3, 0), **arguments))
+    report(found)
