@@ -1,0 +1,69 @@
+"""Gathers the five packages into one wheel and builds `tokendraw_kernel._C` without Bazel."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pybind11
+from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import PlatformError
+
+CSRC = Path("kernel/csrc")
+PACKAGE_DIRS = {
+    "tokendraw": "tokendraw",
+    "tokendraw_config": "runtime_config/tokendraw_config",
+    "tokendraw_execution": "runtime_execution/tokendraw_execution",
+    "tokendraw_kernel": "kernel/tokendraw_kernel",
+    "tokendraw_sampling": "runtime_sampling/tokendraw_sampling",
+}
+
+
+def find_nvcc() -> Path:
+    """Prefers NVIDIA's wheel, which pip puts in its build environment, to a CUDA toolkit on the machine."""
+    folders = [f"{entry}/nvidia/cu13/bin" for entry in sys.path]
+    if cuda_home := os.environ.get("CUDA_HOME"):
+        folders.append(f"{cuda_home}/bin")
+    nvcc = shutil.which("nvcc", path=os.pathsep.join([*folders, *os.get_exec_path(), "/usr/local/cuda/bin"]))
+    if nvcc is None:
+        raise PlatformError("nvcc not found: use `pip install .`, which fetches it, or set CUDA_HOME to a toolkit")
+    return Path(nvcc)
+
+
+class BuildWithNvcc(build_ext):
+    """Runs the commands of third_party/cuda.bzl, one compiler to a core."""
+
+    def build_extension(self, ext: Extension) -> None:
+        nvcc = find_nvcc()
+        host_compiler = shutil.which(os.environ.get("CXX", "g++").split()[-1])  # The last word of "ccache g++".
+        if host_compiler is None:
+            raise PlatformError("no C++ compiler found: install g++ or set CXX")
+        includes = ["-I", CSRC, "-isystem", pybind11.get_include(), "-isystem", sysconfig.get_path("include")]
+
+        def run_nvcc(output: Path, *arguments: str | Path) -> Path:
+            output.parent.mkdir(parents=True, exist_ok=True)
+            command = [nvcc, "-ccbin", host_compiler, "--options-file", CSRC / "nvcc.flags", "-o", output, *arguments]
+            self.spawn([str(word) for word in command])
+            return output
+
+        def compile_source(source: str) -> Path:
+            return run_nvcc(Path(self.build_temp, f"{source}.o"), *includes, "-c", source)
+
+        with ThreadPoolExecutor(self.parallel or len(os.sched_getaffinity(0))) as pool:
+            objects = list(pool.map(compile_source, ext.sources))
+        link = ["-shared", "-L", nvcc.parent.parent / "lib", "-Xlinker", "--exclude-libs,ALL"]
+        run_nvcc(Path(self.get_ext_fullpath(ext.name)), *link, *objects)
+
+
+# The .cu files take longest, so they start first.
+sources = [str(path) for pattern in ("*.cu", "*.cc") for path in sorted(CSRC.rglob(pattern))]
+setup(
+    packages=[*PACKAGE_DIRS, *(f"{top}.{sub}" for top, path in PACKAGE_DIRS.items() for sub in find_packages(path))],
+    package_dir=PACKAGE_DIRS,
+    package_data={"": ["py.typed", "*.pyi"]},
+    ext_modules=[Extension("tokendraw_kernel._C", sources)],
+    cmdclass={"build_ext": BuildWithNvcc},
+)
