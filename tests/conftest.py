@@ -31,6 +31,15 @@ def pytest_runtest_setup(item):
             pytest.skip("needs a GPU")
 
 
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--require-gpu") and reporter and session.exitstatus == pytest.ExitCode.OK:
+        ran_on_gpu = any("gpu" in report.keywords for report in reporter.stats.get("passed", []))
+        if not ran_on_gpu and not hasattr(session.config, "workerinput"):  # An xdist worker sees only its share.
+            reporter.write_line("\n--require-gpu was given, but no GPU test ran", red=True)
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """Runs a test once on the CPU and once, as a GPU test, on CUDA."""
