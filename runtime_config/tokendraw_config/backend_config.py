@@ -1,0 +1,66 @@
+"""What is fixed for the life of a sampling backend."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tokendraw_config import checks
+
+MAX_VOCAB_SIZE = 2**21
+MAX_DRAFT_TOKENS = 128
+MAX_TOP_LOGPROBS = 64
+MAX_KEPT = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplingBackendConfig:
+    """A backend's capacity, outputs and ranks. A value out of range raises a `ValueError`.
+
+    Attributes:
+        vocab_size: The real vocabulary. Logits may be wider; the extra columns are padding.
+        max_bs: The most requests in one step.
+        max_req_pool_size: The number of slots. The slot of this index is the sink for padding.
+        device: A `torch.device` or its name.
+        max_draft_tokens_per_req: The most columns of `candidates`, the committed token included.
+        enable_output_logprobs: Return each drawn token's logprobs and rank.
+        num_top_logprobs: Also return this many best tokens. Above 0 it turns logprobs on.
+        logprobs_mode: The distribution behind the best tokens, the rank and `next_token_logprobs`.
+        max_kept: Return up to this many ids of each kept set, and its size.
+        filter_order: Which mass top-p is a share of.
+        random_seed: The source of seeds for requests that bring none.
+        tp_group: The global ranks that run the same batch.
+        enable_tp_sync: Have those ranks all take the first rank's results.
+    """
+
+    vocab_size: int
+    max_bs: int
+    max_req_pool_size: int
+    device: Any = "cpu"
+    max_draft_tokens_per_req: int = 1
+    enable_output_logprobs: bool = False
+    num_top_logprobs: int = 0
+    logprobs_mode: Literal["raw", "processed"] = "raw"
+    max_kept: int | None = None
+    filter_order: Literal["sequential", "min_p_first", "joint"] = "sequential"
+    random_seed: int = 0
+    tp_group: tuple[int, ...] | None = None
+    enable_tp_sync: bool = True
+
+    def __post_init__(self) -> None:
+        checked = {
+            "vocab_size": checks.integer("vocab_size", self.vocab_size, 1, MAX_VOCAB_SIZE),
+            "max_bs": checks.integer("max_bs", self.max_bs, 1),
+            "max_req_pool_size": checks.integer("max_req_pool_size", self.max_req_pool_size, 1),
+            "max_draft_tokens_per_req": checks.integer(
+                "max_draft_tokens_per_req", self.max_draft_tokens_per_req, 1, MAX_DRAFT_TOKENS
+            ),
+            "enable_output_logprobs": checks.flag("enable_output_logprobs", self.enable_output_logprobs),
+            "num_top_logprobs": checks.integer("num_top_logprobs", self.num_top_logprobs, 0, MAX_TOP_LOGPROBS),
+            "logprobs_mode": checks.choice("logprobs_mode", self.logprobs_mode, ("raw", "processed")),
+            "max_kept": None if self.max_kept is None else checks.integer("max_kept", self.max_kept, 0, MAX_KEPT),
+            "filter_order": checks.choice("filter_order", self.filter_order, ("sequential", "min_p_first", "joint")),
+            "random_seed": checks.seed("random_seed", self.random_seed),
+            "tp_group": None if self.tp_group is None else checks.ranks("tp_group", self.tp_group),
+            "enable_tp_sync": checks.flag("enable_tp_sync", self.enable_tp_sync),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
