@@ -1,0 +1,83 @@
+"""Groups and subgroups, and `enable_tp_sync` over them."""
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from tests.ranks import run_ranks
+from tests.runtime_sampling.support import ALL_OUTPUTS, bits, capture, dp_runtime, make_backend, peaked, step
+from tokendraw_config import DpSamplingTopology, LogitsLayoutPlan, SamplingParams
+from tokendraw_sampling import process_group_manager as manager
+
+
+def near_tie(rank, group, enable_tp_sync=True):
+    """A greedy step on logits that differ between two ranks in the last bit, and each rank's next token."""
+    backend = make_backend(2, rank.device, tp_group=group, enable_tp_sync=enable_tp_sync, **ALL_OUTPUTS)
+    for slot in (0, 1):
+        backend.admit(slot, SamplingParams(temperature=0, presence_penalty=1))
+    first = step(backend, [0, 1], [[1.0, 1.0 + 2**-23 * (rank.index == group[0])]] * 2)
+    # Under Batch-DP each rank decides a request from its own history, so this shows what each one committed.
+    backend.configure_dp_sampling(
+        dp_runtime(rank, 2, topology=DpSamplingTopology(group.index(rank.index), 2, group, False))
+    )
+    second = step(backend, [0, 1], [[1.0, 1.0]], plan=LogitsLayoutPlan(2, 2, 2, 1))
+    return bits(first), second.tokens.tolist()
+
+
+def synced_and_not(rank):
+    replayed = None
+    if rank.device.type == "cuda":
+        backend = make_backend(4, rank.device, tp_group=rank.group)
+        inputs = [tensor.to(rank.device) for tensor in (torch.tensor([0]), peaked([3 - rank.index] * 2, 4))]
+        candidates = torch.tensor([[0, 3]], device=rank.device)
+        graph, result = capture(lambda: step(backend, *inputs, candidates))
+        graph.replay()
+        replayed = result.tokens.tolist(), backend.positions[0].item()
+    return near_tie(rank, rank.group), near_tie(rank, rank.group, enable_tp_sync=False), replayed
+
+
+def test_ranks_return_and_commit_the_first_ranks_tokens(device):
+    synced, unsynced, replayed = zip(*run_ranks(2, synced_and_not, device=device), strict=True)
+    assert synced[0] == synced[1]
+    assert (synced[0][0]["tokens"], synced[0][1]) == ([1, 1], [0, 0])
+    assert [(first["tokens"], second) for first, second in unsynced] == [([1, 1], [0, 1]), ([0, 0], [0, 1])]
+    assert device == "cpu" or replayed == (([[3, 3]], 4),) * 2
+
+
+def subgroups(rank):
+    assert manager.init_process_group(list(rank.group)) is dist.group.WORLD
+    with pytest.raises(ValueError, match="from 0 to 3"):
+        manager.init_process_group((0, 4))
+
+    # Groups that split the world: each rank names its own only.
+    pair = (0, 1) if rank.index < 2 else (2, 3)
+    assert manager.init_process_group(pair) is manager.init_process_group(pair) is manager.get_process_group(pair)
+    assert near_tie(rank, pair)[0]["tokens"] == [1, 1]
+    backend = make_backend(4, tp_group=pair)
+    backend.configure_dp_sampling(dp_runtime(rank, 4, topology=DpSamplingTopology(rank.index % 2, 2, pair, False)))
+    shared = step(backend, [0, 1], peaked([rank.index], 4), plan=LogitsLayoutPlan(2, 2, 2, 1))
+    assert shared.tokens.tolist() == list(pair)
+
+    # Groups that overlap: every rank names each.
+    for ranks in [(0, 2), (1, 2, 3), (0, 3)]:
+        group = manager.init_process_group(ranks)
+        assert (group is None) == (rank.index not in ranks)
+        if group is not None:
+            total = torch.tensor(rank.index)
+            dist.all_reduce(total, group=group)
+            assert total == sum(ranks)
+
+    # A new world starts with no groups.
+    dist.barrier()
+    dist.destroy_process_group()
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    return manager.has_process_group((0, 1))
+
+
+def test_subgroups():
+    assert run_ranks(4, subgroups) == [False] * 4
+
+
+def test_a_group_needs_a_world():
+    with pytest.raises(RuntimeError, match="call torch.distributed.init_process_group"):
+        manager.init_process_group((0, 1))

@@ -1,0 +1,98 @@
+"""A bad set-up raises on every rank, even if only one has it, and leaves the group usable."""
+
+import os
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from tests.ranks import Rank, run_ranks
+from tests.runtime_sampling.support import dp_runtime, make_backend, peaked, step
+from tokendraw_config import LogitsLayoutPlan
+from tokendraw_sampling import LogitsExchange
+
+V = 8
+PLAN = LogitsLayoutPlan(effective_bs=3, bucket_bs=4, tp_size=2, num_tokens_per_req=2)
+PAST_CAPACITY = replace(PLAN, bucket_bs=14)
+
+
+def attempt(rank, config=None, runtime=None, exchange=None, tp_rank=None, **arguments):
+    """Set up Batch-DP and run one step, with whatever changes the arguments make."""
+    backend = make_backend(V, rank.device, tp_group=rank.group, **config or {})
+    runtime = dp_runtime(rank if tp_rank is None else replace(rank, index=tp_rank), V, **runtime or {})
+    backend.configure_dp_sampling(runtime)
+    columns = torch.zeros(6, V // 2, device=rank.device)
+    exchange = {"logits": columns, "plan": PLAN} | (exchange or {})
+    LogitsExchange(runtime)(exchange["logits"].to(rank.device), exchange["plan"])
+    usual = {"slots": range(3), "logits": peaked([1] * 4, V), "candidates": [[0, 1]] * 3, "plan": PLAN}
+    return step(backend, **usual | arguments).tokens.tolist()
+
+
+# Changes to `attempt`, and what the error must say.
+WRONG_ANYWHERE = [
+    ({"plan": replace(PLAN, effective_bs=4)}, "does not match the batch"),
+    ({"plan": replace(PLAN, num_tokens_per_req=1)}, "does not match the batch"),
+    ({"plan": replace(PLAN, tp_size=4)}, "tp_size=2"),
+    ({"plan": PAST_CAPACITY}, "max_bucket_bs=12"),
+    ({"logits": torch.zeros(6, V)}, "this rank's 4 rows"),
+    ({"logits": torch.zeros(4, V - 1)}, "width"),
+    ({"mask": torch.zeros(4, 1).int()}, "whole batch's 6 rows"),
+    ({"parents": [[-1, 0]] * 2}, "parents must have shape"),
+    ({"row_starts": [0, 2, 4, 6]}, "row_starts cannot be used"),
+    ({"exchange": {"plan": PAST_CAPACITY}}, "max_bucket_bs=12"),
+    ({"exchange": {"logits": torch.zeros(4, V // 2)}}, "does not match the batch"),
+    ({"exchange": {"logits": torch.zeros(6, V)}}, "this rank's 4 columns"),
+    ({"runtime": {"num_tokens_per_req": 9}}, "max_draft_tokens_per_req=8"),
+    ({"tp_rank": 0}, "tp_rank=0 is not the place of rank 1"),
+]
+WRONG_ON_ONE_RANK = [
+    ({"config": {"num_top_logprobs": 2}}, "rank 0 has num_top_logprobs=0; rank 1 has num_top_logprobs=2"),
+    ({"config": {"random_seed": 1}}, "random_seed=1"),
+    ({"runtime": {"min_bs": 2}}, "min_bs=2"),
+    ({"runtime": {"enabled": False}}, "enabled=False"),
+    ({"exchange": {"logits": torch.zeros(6, V // 2).half()}}, "dtype=torch.float16"),
+    ({"slots": range(4), "candidates": [[0, 1]] * 4, "plan": replace(PLAN, effective_bs=4)}, "effective_bs=4"),
+    ({"greedy": True}, "greedy=True"),
+]
+
+
+def every_mistake(rank):
+    for changes, message in WRONG_ANYWHERE:
+        with pytest.raises(ValueError, match=message):
+            attempt(rank, **changes)
+    for changes, message in WRONG_ANYWHERE + WRONG_ON_ONE_RANK:
+        with pytest.raises(ValueError, match=message):
+            attempt(rank, **changes if rank.index == 1 else {})
+    with pytest.raises(ValueError, match="call configure_dp_sampling"):
+        step(make_backend(V, rank.device, tp_group=rank.group), range(3), torch.zeros(4, V), [[0, 1]] * 3, plan=PLAN)
+    with pytest.raises(ValueError, match="configured differently.*max_kept"):
+        step(make_backend(V, rank.device, tp_group=rank.group, max_kept=rank.index), [0], torch.zeros(1, V))
+    return attempt(rank)
+
+
+def test_every_rank_raises_and_the_next_step_works(device):
+    assert run_ranks(2, every_mistake, device=device) == [[[1, 1]] * 3] * 2
+
+
+def lose_a_rank(rank, how):
+    attempt(rank)
+    store = dist.group.WORLD.get_group_store()
+    if rank.index == 1:
+        if how == "stalls":
+            store.wait(["gave up"])
+        os._exit(0)
+    with pytest.raises(RuntimeError) as error:
+        attempt(rank)
+    store.set("gave up", "")
+    return str(error.value)
+
+
+@pytest.mark.parametrize(("how", "message"), [("dies", "peer"), ("stalls", "Timed out")])
+def test_losing_a_rank_fails_the_others_within_the_timeout(how, message):
+    assert message in run_ranks(2, lose_a_rank, how, timeout=5)[0]
+
+
+def test_running_a_plan_without_a_group_says_what_to_call():
+    with pytest.raises(RuntimeError, match=r"process_group_manager.init_process_group\(\(0, 1\)\)"):
+        attempt(Rank(0, 2, torch.device("cpu")))
