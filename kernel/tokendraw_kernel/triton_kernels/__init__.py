@@ -1,0 +1,1 @@
+"""Triton kernels. Import them only once a CUDA tensor has arrived: a CPU build of torch comes without Triton."""
