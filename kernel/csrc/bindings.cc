@@ -1,0 +1,111 @@
+// The Python module. It takes addresses and sizes, so it needs no torch headers and works with any torch.
+// Python passes each record of common/job.h as a tuple of its fields, in order, and None for one that is absent.
+#include <pybind11/pybind11.h>
+
+#include "common/noise.h"
+#include "cpu/api.h"
+#include "cuda/api.h"
+#include "cuda/layout.h"
+
+namespace py = pybind11;
+
+namespace tokendraw {
+namespace {
+
+template <class T>
+void read(py::handle item, T& value);
+
+template <class... T>
+void fields(py::handle item, T&... values) {
+  const auto tuple = item.cast<py::tuple>();
+  if (tuple.size() != sizeof...(T)) throw py::type_error("a record has the wrong number of fields");
+  Py_ssize_t next = 0;
+  (read(PyTuple_GET_ITEM(tuple.ptr(), next++), values), ...);
+}
+
+void record(py::handle h, Integers& v) { fields(h, v.data, v.wide); }
+void record(py::handle h, Matrix& v) { fields(h, v.data, v.dtype, v.rows, v.stride, v.vocab); }
+void record(py::handle h, Mask& v) { fields(h, v.data, v.stride, v.words); }
+void record(py::handle h, Settings& v) { fields(h, v.temperature, v.top_k, v.top_p, v.min_p, v.seed, v.position); }
+void record(py::handle h, Batch& v) { fields(h, v.requests, v.columns, v.ids, v.parents, v.row_starts, v.slots); }
+void record(py::handle h, Options& v) { fields(h, v.order, v.all_greedy, v.processed, v.top_n, v.max_kept); }
+void record(py::handle h, Tables& v) { fields(h, v.entries, v.hints, v.biases); }
+void record(py::handle h, Pool& v) { fields(h, v.slots, v.vocab, v.max_biases, v.rules, v.positions, v.tables); }
+
+void record(py::handle h, Column& v) {
+  if (PyFloat_Check(h.ptr())) {
+    v = {nullptr, 0, Dtype::kF64, bit_cast<uint64_t>(h.cast<double>())};
+  } else if (PyLong_Check(h.ptr())) {
+    v = {nullptr, 0, Dtype::kI64, PyLong_AsUnsignedLongLongMask(h.ptr())};
+  } else {
+    fields(h, v.data, v.stride, v.dtype);
+  }
+}
+
+void record(py::handle h, Outputs& v) {
+  fields(h, v.tokens, v.status, v.accept_length, v.accept_index, v.logprob, v.raw_logprob, v.rank, v.top_ids,
+         v.top_logprobs, v.kept_ids, v.kept_count, v.probs);
+}
+
+void record(py::handle h, Job& v) {
+  fields(h, v.task, v.logits, v.mask, v.settings, v.batch, v.options, v.pool, v.out);
+}
+
+void record(py::handle h, CommitJob& v) {
+  fields(h, v.pool, v.requests, v.columns, v.slots, v.lengths, v.tokens, v.status);
+}
+
+[[maybe_unused]] void record(py::handle h, cuda::Launch& v) {
+  fields(h, v.device, v.stream, v.overlap, v.cluster, v.walk, v.workspace, v.workspace_bytes);
+}
+
+template <class T>
+void read(py::handle item, T& value) {
+  if (item.is_none()) return;
+  if constexpr (std::is_pointer_v<T>) {
+    value = reinterpret_cast<T>(item.cast<uintptr_t>());
+  } else if constexpr (std::is_enum_v<T>) {
+    value = T(item.cast<int>());
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    value = item.cast<T>();
+  } else {
+    record(item, value);
+  }
+}
+
+// Calls `function` on the records that Python passed, without the GIL.
+template <class Result, class First, class Second>
+auto entry(Result (*function)(const First&, Second)) {
+  return [function](py::handle first_item, py::handle second_item) {
+    First first{};
+    std::decay_t<Second> second{};
+    read(first_item, first);
+    read(second_item, second);
+    const py::gil_scoped_release release;
+    return function(first, second);
+  };
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_C, module) {
+  module.def("run_cpu", entry(cpu::run));
+  module.def("commit_cpu", [](py::handle item) {
+    CommitJob job{};
+    read(item, job);
+    cpu::commit(job);
+  });
+#ifndef TOKENDRAW_CPU_ONLY
+  module.def("run_cuda", entry(cuda::run));
+  module.def("commit_cuda", entry(cuda::commit));
+  module.def("cuda_problem", cuda::problem);
+#endif
+  module.def("renorm_workspace_bytes", cuda::renorm_workspace_bytes);
+  module.def("noise", token_noise);
+  module.def("philox", [](uint64_t seed, uint64_t position, uint32_t index, uint32_t purpose) {
+    const Words words = philox(seed, position, index, purpose);
+    return py::make_tuple(words.x, words.y, words.z, words.w);
+  });
+}
+
+}  // namespace tokendraw

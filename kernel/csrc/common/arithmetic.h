@@ -1,0 +1,132 @@
+// All arithmetic that decides a token or a logprob. It uses only operations that IEEE 754 rounds exactly, and is
+// compiled with contraction off, so the CPU and the GPU get the same bits. Changing any of it changes users' results.
+#pragma once
+
+#include "common/bits.h"
+
+namespace tokendraw {
+
+constexpr int kGroup = 8;   // tokens that are summed together first
+constexpr int kBlock = 32;  // tokens that share a maximum, a sum and a noise floor
+constexpr float kLog2E = 1.44269504f;
+constexpr float kLn2 = 0.693147181f;
+
+// 2^t for t <= 0, within a relative 2e-7. Anything below 2^-64, and NaN, gives 2^-64, which has no mass.
+TD_SHARED float exp2_portable(float t) {
+  constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+#ifdef __CUDA_ARCH__
+  t = fmaxf(t, -64.0f);
+#else
+  t = t > -64.0f ? t : -64.0f;  // the same, in the form that g++ vectorises
+#endif
+  const float rounded = t + kRounder;
+  const float f = t - (rounded - kRounder);
+  float p = fmaf(0.00132647296f, f, 0.00967151299f);
+  p = fmaf(p, f, 0.0555073358f);
+  p = fmaf(p, f, 0.240222424f);
+  p = fmaf(p, f, 0.693147004f);
+  p = fmaf(p, f, 1.0f);
+  return bit_cast<float>(bit_cast<uint32_t>(p) + (bit_cast<uint32_t>(rounded) << 23));
+}
+
+// ln(2^exponent * (1 + f)), for 1 + f between sqrt(1/2) and sqrt(2).
+struct LogArgument {
+  int exponent;
+  float f;
+};
+
+TD_SHARED LogArgument split_for_log(float normal) {
+  const uint32_t bits = bit_cast<uint32_t>(normal);
+  const int exponent = int32_t(bits - 0x3f3504f3) >> 23;
+  return {exponent, bit_cast<float>(bits - (uint32_t(exponent) << 23)) - 1.0f};
+}
+
+TD_SHARED float log_portable(LogArgument x) {
+  float p = fmaf(0.0873671174f, x.f, -0.143096104f);
+  p = fmaf(p, x.f, 0.149182633f);
+  p = fmaf(p, x.f, -0.165702656f);
+  p = fmaf(p, x.f, 0.199620247f);
+  p = fmaf(p, x.f, -0.250017643f);
+  p = fmaf(p, x.f, 0.333339512f);
+  p = fmaf(p, x.f, -0.499999911f);
+  return fmaf(float(x.exponent), kLn2, fmaf(p * x.f, x.f, x.f));
+}
+
+TD_SHARED float log_portable(float normal) { return log_portable(split_for_log(normal)); }
+
+// Weight in fixed point, where the row's best token has 2^42. Integer sums do not depend on their order.
+using Mass = uint64_t;
+
+TD_SHARED Mass to_mass(float weight) { return Mass(int64_t(weight * 0x1p42f)); }
+TD_SHARED float to_weight(Mass mass) { return float(mass) * 0x1p-42f; }
+
+// A row holds logits or probabilities. Either way a token has a weight relative to some maximum.
+struct LogitScale {
+  static constexpr float kLowest = -FLT_MAX;  // the least value that can be kept
+  float half_max, sharpness;                  // halved, so that x - max cannot overflow; and 2 / temperature
+
+  TD_SHARED static LogitScale at(float max, float sharpness) { return {0.5f * max, sharpness}; }
+  TD_SHARED static float anchor(float max) { return max; }  // the value whose weight is 1
+  TD_SHARED float log2_weight(float x) const { return fmaf(x, 0.5f, -half_max) * (sharpness * kLog2E); }
+  TD_SHARED float weight(float x) const { return exp2_portable(log2_weight(x)); }
+  TD_SHARED float logprob(float x, Mass total) const {
+    return fmaf(x, 0.5f, -half_max) * sharpness - log_portable(to_weight(total)) + 0.0f;
+  }
+};
+
+struct ProbabilityScale {
+  static constexpr float kLowest = 0x1p-149f;
+  float inverse_max;
+
+  TD_SHARED static ProbabilityScale at(float max, float) { return {1.0f / anchor(max)}; }
+  TD_SHARED static float anchor(float max) { return greater(max, FLT_MIN); }
+  TD_SHARED float weight(float x) const { return greater(x, 0.0f) * inverse_max; }
+  TD_SHARED float renormalised(float x, Mass total) const { return weight(x) * (1.0f / to_weight(total)); }
+};
+
+constexpr float kRawSharpness = 2.0f;  // temperature 1
+
+// There are two sums. The mass of a set of tokens adds each one's `token_mass`. The mass of a whole row adds each
+// block's `block_mass`, because a block can be summed before the row's maximum is known.
+template <class Scale>
+TD_SHARED Mass token_mass(Scale row, float x) {
+  return to_mass(row.weight(x));
+}
+
+// A block's sum is (g0 + g1) + (g2 + g3) over its groups, with weights relative to the block's own maximum.
+TD_SHARED float group_sum(const float* w) { return ((w[0] + w[1]) + (w[2] + w[3])) + ((w[4] + w[5]) + (w[6] + w[7])); }
+
+template <class Scale>
+TD_SHARED Mass block_mass(Scale row, float block_max, float block_sum) {
+  return to_mass(block_sum * row.weight(Scale::anchor(block_max)));
+}
+
+// Top-p keeps a token if the strictly better ones have less than this mass.
+TD_SHARED Mass top_p_limit(float top_p, Mass reference) {
+  return greater<Mass>(1, Mass(ceil(double(top_p) * double(reference))));
+}
+
+// The least logit that min-p keeps, for min_p above 0.
+TD_SHARED float min_p_floor(float max, float temperature, float min_p) {
+  LogArgument scaled = split_for_log(min_p * 0x1p24f);  // normal, even if min_p is not
+  scaled.exponent -= 24;
+  const double exact = greater(max + double(temperature) * log_portable(scaled), -double(FLT_MAX));
+  const float nearest = float(exact);
+  return nearest < exact ? just_above(nearest) : nearest;
+}
+
+TD_SHARED float saturate(float x) { return fminf(fmaxf(x, -FLT_MAX), FLT_MAX); }
+
+struct Penalties {
+  float repetition, frequency, presence;
+
+  TD_SHARED bool any() const { return repetition != 1.0f || frequency != 0.0f || presence != 0.0f; }
+
+  // For a finite logit whose token is in the prompt, or `count` times in the output.
+  TD_SHARED float apply(float x, uint32_t count) const {
+    x = saturate(x > 0.0f ? x / repetition : x * repetition);
+    return count ? saturate((x - frequency * float(count)) - presence) : x;
+  }
+};
+
+}  // namespace tokendraw

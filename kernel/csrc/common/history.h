@@ -1,0 +1,53 @@
+// What a slot remembers about each token. tokendraw_kernel/slot_image.py writes the same layout at admission.
+//
+// An entry has the whole truth: bit 0 says that the token is in the prompt, the next 28 bits count it in the output,
+// and the top three are flags. A biased token's entry indexes the bias table instead, which holds its count.
+// A hint is a 4-bit copy of a small entry. Steps read hints only, so they cost the same at any history length.
+#pragma once
+
+#include "common/arithmetic.h"
+
+namespace tokendraw {
+
+constexpr uint32_t kStop = 1u << 29, kBiased = 1u << 30, kBanned = 1u << 31;
+constexpr uint32_t kHistoryBits = kStop - 1, kOneOutput = 2;
+constexpr uint32_t kHintBanned = 14, kHintSeeEntry = 15;
+
+TD_SHARED uint32_t hint_of(uint32_t entry) {
+  return entry < kHintBanned ? entry : entry & kBanned ? kHintBanned : kHintSeeEntry;
+}
+
+struct Bias {
+  float value;
+  uint32_t history;
+};
+
+struct SlotRules {
+  Penalties penalties;
+  int32_t edits;       // whether the tables matter even without stop tokens
+  int64_t stop_until;  // stop tokens are banned before this position
+  int64_t failed_at;   // the length of the last uncommitted step if it failed, else 0
+};
+
+struct Tables {
+  uint32_t *entries, *hints;
+  Bias* biases;
+};
+
+struct Pool {
+  int slots;  // index `slots` is the sink
+  int vocab, max_biases;
+  SlotRules* rules;
+  int64_t* positions;
+  Tables tables;
+
+  TD_SHARED bool is_live(int64_t slot) const { return slot >= 0 && slot < slots; }
+  TD_SHARED bool is_padding(int64_t slot) const { return slot == -1 || slot == slots; }
+
+  TD_SHARED Tables tables_of(int64_t slot) const {
+    const int groups = ceil_div(vocab, kGroup);
+    return {tables.entries + slot * groups * kGroup, tables.hints + slot * groups, tables.biases + slot * max_biases};
+  }
+};
+
+}  // namespace tokendraw

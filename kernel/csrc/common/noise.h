@@ -1,0 +1,73 @@
+// What a seed means. Token i has exponential noise E_i, a function of seed, position and i alone, and the kept token
+// with the least E_i / weight_i wins. A block draws its least noise and which token holds it; the others add Exp(1)
+// to that. The result is still independent exponentials, and one hash bounds a whole block.
+#pragma once
+
+#include "common/arithmetic.h"
+
+namespace tokendraw {
+
+struct Words {
+  uint32_t x, y, z, w;
+};
+
+enum Purpose : uint32_t { kBlockNoise, kTokenNoise };
+
+// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
+TD_SHARED Words philox(uint64_t seed, uint64_t position, uint32_t index, uint32_t purpose) {
+  Words c{uint32_t(position), uint32_t(position >> 32), index, purpose};
+  uint32_t key0 = uint32_t(seed), key1 = uint32_t(seed >> 32);
+  for (int round = 0; round < 10; ++round) {
+    const uint64_t a = uint64_t(0xD2511F53) * c.x, b = uint64_t(0xCD9E8D57) * c.z;
+    c = {uint32_t(b >> 32) ^ c.y ^ key0, uint32_t(b), uint32_t(a >> 32) ^ c.w ^ key1, uint32_t(a)};
+    key0 += 0x9E3779B9;
+    key1 += 0xBB67AE85;
+  }
+  return c;
+}
+
+// -ln(1 - u) for u = (draw + 1/2) / 2^kBits, accurate at both ends.
+template <int kBits>
+TD_SHARED float exponential(uint64_t draw) {
+  constexpr int64_t kOne = int64_t(2) << kBits;
+  constexpr float kUnit = 1.0f / float(kOne);
+  const int64_t odd = int64_t(2 * draw + 1);
+  const float u = float(odd) * kUnit;
+  return -log_portable(u < 0.29f ? LogArgument{0, -u} : split_for_log(float(kOne - odd) * kUnit));
+}
+
+// Of a block's 64 bits, the low 5 name the holder and the other 59 give its noise.
+TD_SHARED float block_noise(uint64_t block_bits) { return exponential<59>(block_bits >> 5) * (1.0f / kBlock); }
+
+TD_SHARED float token_noise(uint64_t block_bits, uint32_t token_word, int lane) {
+  const float extra = exponential<32>(token_word);
+  return block_noise(block_bits) + (lane == int(block_bits % kBlock) ? 0.0f : extra);
+}
+
+// The race in logarithms: the greatest score wins.
+TD_SHARED float race_score(float log2_weight, float noise) { return fmaf(log_portable(noise), -kLog2E, log2_weight); }
+
+// Noise is below 25, so the best token scores more than this, and so does the winner.
+constexpr float kLeastWinningScore = -4.7f;
+// Covers rounding wherever an estimate of a score prunes the race.
+constexpr float kScoreSlack = 0.01f;
+
+struct Noise {
+  uint64_t seed, position;
+
+  TD_SHARED Words block_pair(int pair) const { return philox(seed, position, pair, kBlockNoise); }
+
+  TD_SHARED uint64_t block_bits(int block) const {
+    const Words words = block_pair(block >> 1);
+    return block & 1 ? uint64_t(words.z) << 32 | words.w : uint64_t(words.x) << 32 | words.y;
+  }
+
+  TD_SHARED uint32_t token_word(int id) const {
+    const Words words = philox(seed, position, id >> 2, kTokenNoise);
+    return id & 2 ? (id & 1 ? words.w : words.z) : (id & 1 ? words.y : words.x);
+  }
+
+  TD_SHARED float of(int id) const { return token_noise(block_bits(id >> 5), token_word(id), id & 31); }
+};
+
+}  // namespace tokendraw

@@ -1,0 +1,93 @@
+// One row of logits with everything that decides its token.
+#pragma once
+
+#include "common/job.h"
+#include "common/noise.h"
+
+namespace tokendraw {
+
+struct Row {
+  const char* data;
+  Dtype dtype;
+  int vocab;
+  int64_t cell;  // where its results go
+
+  bool greedy;
+  int top_k;  // 0 is off
+  float temperature, sharpness, top_p, min_p;
+  FilterOrder order;
+  Noise noise;
+
+  const uint32_t* mask;
+  int mask_words;
+  Tables tables;  // null hints: the slot edits nothing
+  Penalties penalties;
+  bool bans_stop;
+  int draft_count;  // drafts on the path to this row, which count as output
+  int drafts[kMaxColumns];
+
+  TD_SHARED bool edited() const { return mask || tables.hints; }
+  TD_SHARED bool has_top_p() const { return top_p < 1.0f; }
+  TD_SHARED bool filtered() const { return top_k || has_top_p() || min_p > 0.0f; }
+
+  // Top-p's reference mass is that of the whole row, not of what another filter kept.
+  TD_SHARED bool top_p_on_whole_row() const {
+    return has_top_p() &&
+           (order == FilterOrder::kJoint || (!top_k && !(order == FilterOrder::kMinPFirst && min_p > 0.0f)));
+  }
+
+  // Top-p's reference mass counts what top-k kept, even the tokens that min-p drops.
+  TD_SHARED bool top_p_before_min_p() const { return has_top_p() && top_k && order == FilterOrder::kSequential; }
+
+  TD_SHARED bool needs_row_mass(bool needs_kept_set) const {
+    return !greedy && (top_p_on_whole_row() || (needs_kept_set && !filtered()));
+  }
+
+  template <class Scale>
+  TD_SHARED float least_kept(float max) const {
+    return min_p > 0.0f ? min_p_floor(max, temperature, min_p) : Scale::kLowest;
+  }
+
+  TD_SHARED uint32_t allowed_bits(int block) const { return !mask ? ~0u : block < mask_words ? mask[block] : 0; }
+
+  TD_SHARED float raw(int id) const {
+    if (dtype == Dtype::kF32) return reinterpret_cast<const float*>(data)[id];
+    const uint32_t bits = reinterpret_cast<const uint16_t*>(data)[id];
+    return dtype == Dtype::kF16 ? from_float16(bits) : from_bfloat16(bits);
+  }
+
+  // The slot's bans, bias and penalties for one token.
+  TD_SHARED float edit(int id, float x) const {
+    uint32_t entry = tables.entries[id];
+    if (entry & kBanned || (entry & kStop && bans_stop) || x == -kInfinity) return -kInfinity;
+    if (entry & kBiased) {
+      const Bias bias = tables.biases[entry & kHistoryBits];
+      x = saturate(x + bias.value);
+      entry = bias.history;
+    }
+    entry &= kHistoryBits;
+    for (int i = 0; i < draft_count; ++i) entry += drafts[i] == id ? kOneOutput : 0;
+    return entry ? penalties.apply(x, entry / kOneOutput) : x;
+  }
+
+  // The same, for a hint that is neither 0 nor kHintSeeEntry.
+  TD_SHARED float edit_by_hint(uint32_t hint, float x) const {
+    return hint == kHintBanned || x == -kInfinity ? -kInfinity : penalties.apply(x, hint / kOneOutput);
+  }
+
+  // The value that the filters see.
+  TD_SHARED float processed(int id) const {
+    const float x = raw(id);
+    if (!(allowed_bits(id / kBlock) >> id % kBlock & 1)) return -kInfinity;
+    return tables.hints ? edit(id, x) : x;
+  }
+};
+
+// The tokens at or above `floor`, or a greedy row's one token.
+struct KeptSet {
+  float floor;
+  int count;
+  Mass mass;
+};
+
+}  // namespace tokendraw

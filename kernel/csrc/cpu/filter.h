@@ -1,0 +1,87 @@
+// Top-k, top-p and min-p on the CPU. Each is a floor on the value.
+#pragma once
+
+#include <functional>
+
+#include "cpu/values.h"
+
+namespace tokendraw::cpu {
+
+// The n-th greatest of `values`, which it reorders, or `floor` if that is greater or there are too few.
+inline float nth_greatest(std::vector<float>& values, int n, float floor) {
+  if (size_t(n) > values.size()) return floor;
+  std::nth_element(values.begin(), values.begin() + n - 1, values.end(), std::greater<>());
+  return greater(values[n - 1], floor);
+}
+
+// A floor with at least n tokens at or above it, found without looking at tokens.
+inline float bound(const Values& values, int n, float floor) {
+  std::vector<float> maxima = values.maxima();
+  return nth_greatest(maxima, n, floor);
+}
+
+inline std::vector<float> at_least(const Values& values, float floor) {
+  std::vector<float> found;
+  values.for_each_at_least(floor, [&](int, float x) { found.push_back(x); });
+  return found;
+}
+
+template <class Scale, class Iterator>
+Mass mass_of(Scale scale, Iterator begin, Iterator end) {
+  Mass mass = 0;
+  std::for_each(begin, end, [&](float x) { mass += token_mass(scale, x); });
+  return mass;
+}
+
+// The least of `values` whose betters have less than `limit`. Halving takes linear time, where a sort would not.
+template <class Scale>
+float mass_cut(Scale scale, std::vector<float>& values, Mass limit) {
+  auto begin = values.begin(), end = values.end();
+  while (end - begin > 1) {
+    const auto middle = begin + (end - begin) / 2;
+    std::nth_element(begin, middle, end, std::greater<>());
+    const Mass upper = mass_of(scale, begin, middle);
+    if (upper >= limit) {
+      end = middle;
+    } else {
+      limit -= upper;
+      begin = middle;
+    }
+  }
+  return *begin;
+}
+
+template <class Scale>
+float find_floor(const Row& row, const Values& values, Mass row_mass) {
+  const Scale scale = Scale::at(values.max(), row.sharpness);
+  const float least = row.least_kept<Scale>(values.max());
+  float floor = row.top_p_before_min_p() ? Scale::kLowest : least;
+  if (row.top_k) {
+    std::vector<float> candidates = at_least(values, bound(values, row.top_k, floor));
+    floor = nth_greatest(candidates, row.top_k, floor);
+  }
+  if (!row.has_top_p()) return floor;
+
+  // A nucleus of the whole row is usually small, so look at a few tokens first.
+  const bool whole_row = row.top_p_on_whole_row();
+  for (int reach = 64;; reach *= 16) {
+    const float from = whole_row ? bound(values, reach, floor) : floor;
+    std::vector<float> candidates = at_least(values, from);
+    const Mass mass = mass_of(scale, candidates.begin(), candidates.end());
+    const Mass limit = top_p_limit(row.top_p, whole_row ? row_mass : mass);
+    if (mass >= limit || from == floor) return greater(mass_cut(scale, candidates, limit), least);
+  }
+}
+
+template <class Scale>
+KeptSet measure(const Row& row, const Values& values, float floor, Mass row_mass) {
+  const Scale scale = Scale::at(values.max(), row.sharpness);
+  KeptSet kept{floor, 0, row.filtered() ? 0 : row_mass};
+  values.for_each_at_least(floor, [&, filtered = row.filtered()](int, float x) {
+    ++kept.count;
+    if (filtered) kept.mass += token_mass(scale, x);
+  });
+  return kept;
+}
+
+}  // namespace tokendraw::cpu

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+
+#include "common/job.h"
+
+namespace tokendraw::cuda {
+
+struct Launch {
+  int device;
+  void* stream;
+  bool overlap;  // programmatic dependent launch, from sm_90 on
+  int cluster;   // thread blocks per row; 0 chooses
+  int walk;      // 1: a request's rows in turn, 0: side by side; -1 chooses
+  char* workspace;
+  int64_t workspace_bytes;
+};
+
+// Returns 0 once launched. If the row's summary fits neither shared memory nor the workspace, it launches nothing
+// and returns the bytes that it needs.
+int64_t run(const Job& job, const Launch& launch);
+void commit(const CommitJob& job, const Launch& launch);
+
+// Why the kernels cannot run on this device, or nothing.
+std::string problem(int device);
+
+}  // namespace tokendraw::cuda

@@ -1,0 +1,104 @@
+// Top-k, top-p and min-p on the GPU. Each is a floor on the value. An ordinary row finds it in the shortlist; the
+// others select over the row itself.
+#pragma once
+
+#include "cuda/shortlist.cuh"
+
+namespace tokendraw::cuda {
+
+// The kept set is the tokens at or above `floor` whose betters are within both limits. A limit of 0 is already
+// part of the floor.
+struct Cut {
+  float floor;
+  int listed;  // the shortlist has this many tokens, the kept set among them; or kOverflow
+  int count_limit;
+  Mass mass_limit;
+
+  TD_DEVICE bool settled() const { return !count_limit && !mass_limit; }
+};
+
+// Fails, with kOverflow, if the tokens from `floor` up do not fit, or if the nucleus may reach below them.
+template <class Scale>
+TD_STEP Cut cut_in_shortlist(View<Scale> view, float floor, bool complete, Mass whole_mass) {
+  const Row& row = shared.row;
+  const int n = collect(view, from_floor(floor));
+  if (n == kOverflow) return {floor, kOverflow, 0, 0};
+  const Ranked* list = shortlist();
+  if (row.top_k && row.top_k <= n) floor = ranked_value(list[row.top_k - 1]);
+  if (!row.has_top_p()) return {floor, n, 0, 0};
+
+  const int each = ceil_div(n, kThreads), begin = thread() * each, end = lesser(begin + each, n);
+  const auto mass_at = [&](int i) {
+    const float x = ranked_value(list[i]);
+    return x >= floor ? token_mass(view.scale, x) : 0;
+  };
+  Mass own = 0;
+#pragma unroll 1
+  for (int i = begin; i < end; ++i) own += mass_at(i);
+  const Prefix prefix = prefix_sum(own);
+  const Mass limit = top_p_limit(row.top_p, row.top_p_on_whole_row() ? whole_mass : prefix.total);
+  if (prefix.before < limit && limit - prefix.before <= own) {
+    int last = begin;
+    for (Mass reached = prefix.before; last + 1 < end && (reached += mass_at(last)) < limit;) ++last;
+    shared.crossing.bin = last;
+  }
+  __syncthreads();
+  if (prefix.total < limit) return {floor, complete ? n : kOverflow, 0, 0};
+  return {ranked_value(list[shared.crossing.bin]), n, 0, 0};
+}
+
+// Finds as much of the cut as is cheap, or needed in any case. With `exact`, the caller is going to settle it.
+template <class Scale>
+TD_STEP Cut narrow(View<Scale> view, Mass whole_mass, bool exact) {
+  constexpr int kQuickList = 256, kFirstReach = 96, kSecondReach = 768;
+  const Row& row = shared.row;
+  const float least = row.least_kept<Scale>(view.max);
+  const bool whole_row = row.top_p_on_whole_row(), needs_reference = row.has_top_p() && !whole_row;
+  float floor = row.top_p_before_min_p() ? Scale::kLowest : least;
+
+  // Top-k says how long the list is. A nucleus does not, so try a short list and then a long one.
+  const int longest = exact || needs_reference ? shared.capacity : kQuickList;
+  for (int reach = row.top_k ? row.top_k : exact && row.has_top_p() ? kFirstReach : 0; reach;) {
+    const Bound rough = bound(view, floor, reach);
+    const bool complete = row.top_k || rough.floor == floor;
+    if (complete) floor = rough.floor;
+    if (greater(reach, rough.blocks) <= longest && (complete || whole_row)) {
+      Cut cut = cut_in_shortlist(view, rough.floor, complete, whole_mass);
+      cut.floor = greater(cut.floor, least);
+      if (cut.listed != kOverflow) return cut;
+    }
+    reach = !complete && reach == kFirstReach ? kSecondReach : 0;
+  }
+
+  int count_limit = row.top_k;
+  if (needs_reference) {
+    if (count_limit) floor = cut_by(By::kCount, view, floor, count_limit);
+    count_limit = 0;
+    whole_mass = tally(view, floor, true).mass;
+  }
+  return {greater(floor, least), kOverflow, count_limit, row.has_top_p() ? top_p_limit(row.top_p, whole_mass) : 0};
+}
+
+template <class Scale>
+TD_DEVICE void settle(View<Scale> view, Cut& cut) {
+  if (cut.count_limit) cut.floor = cut_by(By::kCount, view, cut.floor, cut.count_limit);
+  if (cut.mass_limit) cut.floor = cut_by(By::kMass, view, cut.floor, cut.mass_limit);
+  cut.count_limit = 0;
+  cut.mass_limit = 0;
+}
+
+// For a settled cut. An unfiltered row has `whole_mass`, and is counted only `with_count`.
+template <class Scale>
+TD_DEVICE KeptSet measure(View<Scale> view, const Cut& cut, Mass whole_mass, bool with_count) {
+  if (!shared.row.filtered()) return {cut.floor, with_count ? tally(view, cut.floor, false).count : shared.row.vocab, whole_mass};
+  if (cut.listed == kOverflow) return tally(view, cut.floor, true);
+  Pair total{};
+  for (int i = thread(); i < cut.listed; i += kThreads) {
+    const float x = ranked_value(shortlist()[i]);
+    if (x >= cut.floor) total.wide += token_mass(view.scale, x), ++total.narrow;
+  }
+  total = over_block<Sum>(total);
+  return {cut.floor, int(total.narrow), total.wide};
+}
+
+}  // namespace tokendraw::cuda

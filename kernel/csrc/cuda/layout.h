@@ -1,0 +1,49 @@
+// How a row is dealt out to a cluster's thread blocks, and where each keeps its share. Host and kernel both use it.
+#pragma once
+
+#include "common/job.h"
+
+#ifndef TD_THREADS
+#define TD_THREADS 512
+#endif
+
+namespace tokendraw::cuda {
+
+constexpr int kThreads = TD_THREADS;
+constexpr int kWarps = kThreads / 32;
+constexpr int kMaxCluster = 16;
+constexpr int kBins = 256;  // of a radix select
+
+// Tiles go to the thread blocks in turn, since the likely tokens of a real row crowd at its low ids.
+constexpr int kTileBlocks = 32;
+constexpr int kTile = kTileBlocks * kBlock;
+
+// Where summaries spill to a workspace, at most this many thread blocks run, and each takes several rows.
+constexpr int kMaxSpillingBlocks = 128;
+
+// Per block of 32 tokens: a maximum and a sum, the same again for raw logprobs, and a place in the queue.
+TD_SHARED int summary_bytes(int blocks, bool raw) { return blocks * (raw ? 18 : 10); }
+
+TD_SHARED int blocks_per_member(int vocab, int cluster) {
+  return ceil_div(ceil_div(vocab, kTile), cluster) * kTileBlocks;
+}
+
+// Two mailboxes, each with room for a histogram of masses from every member.
+TD_SHARED int inbox_bytes(int cluster) { return cluster > 1 ? 2 * cluster * kBins * int(sizeof(Mass)) : 0; }
+
+struct Schedule {
+  int cluster;
+  int blocks;    // per member, the last tile's padding included
+  int capacity;  // of the shortlist; a power of two
+  bool walk;     // one cluster follows a request's accepted path, instead of one cluster per row
+  int64_t items;
+  char* spill;  // x
+  int tune[4];  // null: summaries are in shared memory
+};
+
+// Enough for any renormalisation of this shape, on any card.
+inline int64_t renorm_workspace_bytes(int64_t rows, int vocab) {
+  return greater<int64_t>(rows, 1) * summary_bytes(blocks_per_member(greater(vocab, 1), 1), false) + 16;
+}
+
+}  // namespace tokendraw::cuda

@@ -1,0 +1,61 @@
+// Top-k and top-p on probabilities: the sampler's scan and filters, then a pass that writes the row.
+#pragma once
+
+#include "cuda/filter.cuh"
+#include "cuda/scan.cuh"
+
+namespace tokendraw::cuda {
+
+TD_DEVICE void store_group(float* out, int vocab, int first, const float (&x)[kGroup]) {
+  if (first + kGroup <= vocab && reinterpret_cast<uintptr_t>(out) % 16 == 0) {
+    float4* at = reinterpret_cast<float4*>(out + first);
+    at[0] = {x[0], x[1], x[2], x[3]};
+    at[1] = {x[4], x[5], x[6], x[7]};
+    return;
+  }
+  for (int i = 0; i < kGroup; ++i) {
+    if (first + i < vocab) out[first + i] = x[i];
+  }
+}
+
+// Zeros in this member's blocks that do not reach `floor`, which need not be read again.
+TD_DEVICE void write_zeros(float* out, int vocab, float floor) {
+  const float* maxima = shared.summaries[1].maxima;
+  const Share share;
+  const auto sweep = [&](auto zero) {
+    constexpr int kWidth = sizeof(zero) / sizeof(float), kPerBlock = kBlock / kWidth;
+#pragma unroll 4
+    for (int own = thread() / kPerBlock, blocks = shared.blocks; own < blocks; own += kThreads / kPerBlock) {
+      const int id = share.block(own) * kBlock + thread() % kPerBlock * kWidth;
+      if (id < vocab && (floor == kInfinity || maxima[own] < floor)) *reinterpret_cast<decltype(zero)*>(out + id) = zero;
+    }
+  };
+  if (vocab % 4 == 0 && reinterpret_cast<uintptr_t>(out) % 16 == 0) {
+    sweep(float4{});
+  } else {
+    sweep(0.0f);
+  }
+}
+
+// A member writes only the tiles that it read, and only when it has finished with them, so `out` may be the input.
+TD_STEP void renormalise_row(float* out, int vocab) {
+  using Scale = ProbabilityScale;
+  const bool live = shared.presence == Presence::kLive, with_sums = live && shared.row.needs_row_mass(true);
+  const Scanned scanned = live ? scan<Scale>(with_sums, false) : Scanned{};
+  float floor = kInfinity;  // a bad row keeps nothing
+  if (scanned.raw_max < kInfinity && scanned.max > 0.0f) {
+    const View<Scale> view{true, scanned.max, Scale::at(scanned.max, 0.0f)};
+    const Mass whole_mass = with_sums ? row_mass(view) : 0;
+    Cut cut = narrow(view, whole_mass, true);
+    settle(view, cut);
+    const KeptSet kept = measure(view, cut, whole_mass, false);
+    floor = kept.floor;
+    revisit(view, floor, [&](int first, float(&x)[kGroup]) {
+      for (float& value : x) value = value >= floor ? view.scale.renormalised(value, kept.mass) : 0.0f;
+      store_group(out, vocab, first, x);
+    });
+  }
+  write_zeros(out, vocab, floor);
+}
+
+}  // namespace tokendraw::cuda

@@ -1,0 +1,63 @@
+// How to launch a job. No choice made here changes a result.
+#pragma once
+
+#include "cuda/api.h"
+#include "cuda/layout.h"
+
+namespace tokendraw::cuda {
+
+struct Card {
+  int multiprocessors;
+  int max_cluster;
+  int max_shared;  // dynamic shared memory that one thread block may have
+  bool overlaps = false;   // programmatic dependent launch
+};
+
+struct Plan {
+  Schedule schedule;
+  int64_t grid;
+  int shared_bytes;
+  int64_t spill_bytes;
+};
+
+inline int shortlist_capacity(const Job& job) {
+  int capacity = 2048;
+  while (capacity < job.options.max_kept) capacity *= 2;
+  return capacity;
+}
+
+// Small batches split rows so that every multiprocessor has work, as long as a member keeps a few tiles.
+inline int choose_cluster(const Job& job, const Card& card, int64_t items) {
+  const int tiles = ceil_div(job.logits.vocab, kTile);
+  int cluster = 1;
+  while (2 * cluster <= card.max_cluster && 2 * cluster * items <= card.multiprocessors && tiles >= 8 * cluster) {
+    cluster *= 2;
+  }
+  return cluster;
+}
+
+inline Plan plan(const Job& job, const Card& card, const Launch& launch) {
+  const bool verifying = job.task == Task::kVerify, raw = job.out.logprob;
+  // Walking skips the rows after a rejection, but only a large batch can fill the card that way.
+  const bool walk = verifying && (launch.walk < 0 ? job.batch.requests >= 2 * card.multiprocessors : launch.walk);
+  const int64_t items = int64_t(job.batch.requests) * (verifying && !walk ? job.batch.columns : 1);
+  const int capacity = shortlist_capacity(job);
+  const auto fixed_bytes = [&](int cluster) { return capacity * int(sizeof(Ranked)) + inbox_bytes(cluster); };
+  const auto summary = [&](int cluster) { return summary_bytes(blocks_per_member(job.logits.vocab, cluster), raw); };
+
+  int cluster = lesser(launch.cluster, card.max_cluster);
+  if (!cluster) {
+    cluster = choose_cluster(job, card, items);
+    // Two thread blocks should fit a multiprocessor, so that one's tail overlaps the other's scan.
+    const int roomy = card.max_shared * 2 / 5;
+    while (cluster < card.max_cluster && summary(cluster) > roomy - fixed_bytes(1)) cluster *= 2;
+  }
+  const bool spills = fixed_bytes(cluster) + summary(cluster) > card.max_shared;
+  const int64_t grid = lesser<int64_t>(items * cluster, spills ? kMaxSpillingBlocks : int64_t(1) << 30);
+  return {{cluster, blocks_per_member(job.logits.vocab, cluster), capacity, walk, items, nullptr, {0, 1, 0, 0}},
+          grid,
+          fixed_bytes(cluster) + (spills ? 0 : summary(cluster)),
+          spills ? grid * summary(cluster) : 0};
+}
+
+}  // namespace tokendraw::cuda

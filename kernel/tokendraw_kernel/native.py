@@ -1,0 +1,81 @@
+"""The way into the extension: tensors become the tuples that mirror csrc/common/job.h."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _C
+
+Record = tuple[Any, ...]
+Setting = Tensor | float
+
+SAMPLE, VERIFY, SCORE, RENORM = range(4)
+FILTER_ORDERS = {"sequential": 0, "min_p_first": 1, "joint": 2}
+DTYPE_CODES = {
+    dtype: code
+    for code, dtype in enumerate(
+        (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+        + (torch.int8, torch.int16, torch.int32, torch.int64)
+        + (torch.uint8, torch.uint16, torch.uint32, torch.uint64)
+    )
+} | {torch.bool: 8}
+
+_schedule = (0, -1)  # thread blocks per row, and whether verify walks; these values leave both to the launcher
+
+
+@contextlib.contextmanager
+def forced_schedule(cluster: int | None = None, walk: bool | None = None) -> Iterator[None]:
+    """Overrides the launcher's choices, for tests and tuning. No schedule changes a bit of any result."""
+    global _schedule
+    if cluster not in (None, 1, 2, 4, 8, 16):
+        raise ValueError(f"cluster is {cluster}; it must be 1, 2, 4, 8 or 16")
+    before, _schedule = _schedule, (cluster or 0, -1 if walk is None else int(walk))
+    try:
+        yield
+    finally:
+        _schedule = before
+
+
+def matrix(rows: Tensor, vocab: int) -> Record:
+    dtype = rows.dtype
+    return rows.data_ptr(), DTYPE_CODES[dtype], rows.shape[0], rows.stride()[0] * dtype.itemsize, vocab
+
+
+def mask(words: Tensor | None) -> Record | None:
+    return None if words is None else (words.data_ptr(), words.stride()[0], words.shape[1])
+
+
+def column(setting: Setting) -> Record | float:
+    if not isinstance(setting, Tensor):
+        return setting
+    dtype = setting.dtype
+    return setting.data_ptr(), setting.stride()[0] * dtype.itemsize, DTYPE_CODES[dtype]
+
+
+def integers(values: Tensor | None) -> Record | None:
+    return None if values is None else (values.data_ptr(), values.dtype is torch.int64)
+
+
+def _launch(device: int, overlap: bool = True, workspace: Tensor | None = None) -> Record:
+    stream = torch._C._cuda_getCurrentRawStream(device)  # several microseconds less than torch.cuda.current_stream
+    room = (None, 0) if workspace is None else (workspace.data_ptr(), workspace.nbytes)
+    return device, stream, overlap, *_schedule, *room
+
+
+def run(job: Record, device: torch.device, overlap: bool = True, workspace: Tensor | None = None) -> None:
+    if device.type == "cpu":
+        _C.run_cpu(job, torch.get_num_threads())
+    elif needed := _C.run_cuda(job, _launch(device.index, overlap, workspace)):
+        # Only a huge vocabulary on a card without clusters outgrows shared memory.
+        workspace = torch.empty(needed, dtype=torch.uint8, device=device)
+        _C.run_cuda(job, _launch(device.index, overlap, workspace))
+
+
+def commit(job: Record, device: torch.device) -> None:
+    if device.type == "cpu":
+        _C.commit_cpu(job)
+    else:
+        _C.commit_cuda(job, _launch(device.index))

@@ -1,0 +1,74 @@
+"""Top-k and top-p on probabilities, with the sampler's own selection code."""
+
+import torch
+from torch import Tensor
+
+from . import _C, checks, native
+
+
+def fused_topk_topp_workspace_size(rows: int, vocab: int) -> int:
+    """Bytes of workspace with which `fused_topk_topp_renorm` allocates nothing but its output, on any card."""
+    return _C.renorm_workspace_bytes(
+        checks.whole("rows", rows, 0, 2**31 - 1), checks.whole("vocab", vocab, 0, checks.MAX_VOCAB)
+    )
+
+
+def fused_topk_topp_renorm(
+    probs: Tensor,
+    top_ks: Tensor | int,
+    top_ps: Tensor | float,
+    workspace: Tensor | None = None,
+    out: Tensor | None = None,
+    enable_pdl: bool = True,
+) -> Tensor:
+    """Applies top-k and then top-p to each row of float32 `probs`, keeping ties, and renormalises.
+
+    A row with NaN, +inf, no mass or a setting out of range comes back as zeros. `out` may be `probs` itself.
+    `enable_pdl` lets the launch overlap the end of the kernel before it, from sm_90 on.
+    """
+    checks.tensor("probs", probs, (torch.float32,))
+    if probs.dim() != 2:
+        raise ValueError(f"probs has shape {tuple(probs.shape)}; it must be [rows, vocab]")
+    if not (probs.is_cuda or probs.is_cpu):
+        raise ValueError(f"probs is on {probs.device}; it must be on the CPU or a CUDA device")
+    device = probs.device
+    rows, vocab = probs.shape
+    checks.whole("the vocabulary size (the width of probs)", vocab, 1, checks.MAX_VOCAB)
+    top_k = checks.count("top_ks", top_ks, -1, 2**63 - 1, rows, device)
+    top_p = checks.fraction("top_ps", top_ps, rows, device)
+    if workspace is not None:
+        _check_workspace(workspace, rows, vocab, device)
+    if out is not None and checks.tensor("out", out, (torch.float32,), device).shape != probs.shape:
+        raise ValueError(f"out has shape {tuple(out.shape)}; it must be that of probs, {tuple(probs.shape)}")
+    if out is not None and any(size > 1 and not stride for size, stride in zip(out.shape, out.stride(), strict=True)):
+        raise ValueError(f"out has strides {out.stride()}; its elements must not share memory")
+
+    probs = checks.rows(probs)
+    result = out if out is not None and _can_write_directly(out, probs) else probs.new_empty(rows, vocab)
+    if rows:
+        settings = (1.0, native.column(top_k), native.column(top_p), 0.0, 0, 0)
+        batch = (rows, 1, None, None, None, None)
+        outputs = (None,) * 11 + (result.data_ptr(),)
+        job = (native.RENORM, native.matrix(probs, vocab), None, settings, batch, None, None, outputs)
+        native.run(job, device, bool(enable_pdl), workspace)
+    return result if out is None or out is result else out.copy_(result)
+
+
+def _check_workspace(workspace: Tensor, rows: int, vocab: int, device: torch.device) -> None:
+    checks.tensor("workspace", workspace, tuple(native.DTYPE_CODES), device)
+    if not workspace.is_contiguous():
+        raise ValueError("workspace must be contiguous")
+    needed = fused_topk_topp_workspace_size(rows, vocab)
+    if workspace.nbytes < needed:
+        raise ValueError(
+            f"workspace has {workspace.nbytes} bytes; {rows} rows of {vocab} need {needed} "
+            "(see fused_topk_topp_workspace_size)"
+        )
+
+
+def _can_write_directly(out: Tensor, probs: Tensor) -> bool:
+    """In place is safe, since a row is written only after it is read. Any other overlap is not."""
+    if not out.is_contiguous():
+        return False
+    in_place = out.data_ptr() == probs.data_ptr() and probs.is_contiguous()
+    return in_place or out.untyped_storage().data_ptr() != probs.untyped_storage().data_ptr()

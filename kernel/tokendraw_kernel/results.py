@@ -1,0 +1,78 @@
+"""What the sampling calls return."""
+
+import enum
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_ROWS_NAMED = 8
+
+
+class Status(enum.IntEnum):
+    """What became of one request. Anything but `OK` comes with token 0."""
+
+    OK = 0
+    NON_FINITE = 1
+    EMPTY = 2
+    BAD_SETTING = 3
+
+
+_CAUSES = {
+    Status.NON_FINITE: "the logits hold NaN or +inf",
+    Status.EMPTY: "every token is banned or -inf",
+    Status.BAD_SETTING: "a setting, id, slot or tree is out of range",
+}
+
+
+class SamplingError(RuntimeError):
+    """Some rows failed. The message names them and the cause."""
+
+
+def _raise_for(status: Tensor) -> None:
+    status = status.reshape(-1).cpu()
+    failures = []
+    for code, cause in _CAUSES.items():
+        if rows := torch.nonzero(status == code).flatten().tolist():
+            more = f" and {len(rows) - _ROWS_NAMED} more" if len(rows) > _ROWS_NAMED else ""
+            failures.append(f"{code.name} in rows {rows[:_ROWS_NAMED]}{more}: {cause}")
+    if failures:
+        raise SamplingError("; ".join(failures))
+
+
+@dataclass
+class SamplingResult:
+    """Tokens and their details: `[requests]` from `sample`, `[requests, n]` from `verify`.
+
+    Lists add a last axis, with -1 in unused id cells. A field that was not asked for is None.
+    """
+
+    tokens: Tensor
+    status: Tensor
+    accept_length: Tensor | None = None
+    accept_index: Tensor | None = None
+    logprob: Tensor | None = None
+    raw_logprob: Tensor | None = None
+    rank: Tensor | None = None
+    top_ids: Tensor | None = None
+    top_logprobs: Tensor | None = None
+    kept_ids: Tensor | None = None
+    kept_count: Tensor | None = None
+
+    def raise_for_status(self) -> None:
+        """Waits for the device, then raises `SamplingError` if any request failed."""
+        _raise_for(self.status)
+
+
+@dataclass
+class ScoreResult:
+    """Logprobs and ranks in the shape of the ids that were scored, and one status per row."""
+
+    logprob: Tensor
+    raw_logprob: Tensor
+    rank: Tensor
+    status: Tensor
+
+    def raise_for_status(self) -> None:
+        """Waits for the device, then raises `SamplingError` if any row failed."""
+        _raise_for(self.status)
