@@ -21,11 +21,17 @@ _HOMES = {
     "SamplingBackend": "tokendraw_sampling",
     "SamplingBatchInfo": "tokendraw_sampling",
     "create_backend": "tokendraw_sampling",
+    "Completion": "tokendraw_execution",
+    "Generator": "tokendraw_execution",
+    "TransformersSampler": "tokendraw.transformers_hook",
 }
 
 if TYPE_CHECKING:
+    from tokendraw.transformers_hook import TransformersSampler as TransformersSampler
     from tokendraw_config import SamplingBackendConfig as SamplingBackendConfig
     from tokendraw_config import SamplingParams as SamplingParams
+    from tokendraw_execution import Completion as Completion
+    from tokendraw_execution import Generator as Generator
     from tokendraw_kernel import SamplingError as SamplingError
     from tokendraw_kernel import SamplingResult as SamplingResult
     from tokendraw_kernel import ScoreResult as ScoreResult

@@ -1,0 +1,34 @@
+"""The runner's settings."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tokendraw_config import checks
+from tokendraw_config.backend_config import MAX_DRAFT_TOKENS, MAX_TOP_LOGPROBS
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunnerConfig:
+    """What is fixed for a runner's life. Sampling settings belong to each request."""
+
+    max_batch_size: int = 8  # requests decoded together; the rest wait
+    max_length: int = 2048  # prompt plus output, capped by the model's context
+    draft_lookup: bool = False  # draft by prompt lookup
+    draft_tokens: int = 4  # drafts per step, if there is a drafter
+    backend: str = "fused"
+    logprobs: int | None = None  # 0 records each token's logprob; N adds its N best alternatives
+    logprobs_mode: Literal["raw", "processed"] = "raw"
+    dp_sampling: bool = False  # Batch-DP among the ranks that share the LM head
+    cuda_graphs: bool = True
+
+    def __post_init__(self) -> None:
+        checked = {
+            "max_batch_size": checks.integer("max_batch_size", self.max_batch_size, 1),
+            "max_length": checks.integer("max_length", self.max_length, 2),
+            "draft_tokens": checks.integer("draft_tokens", self.draft_tokens, 1, MAX_DRAFT_TOKENS - 1),
+            "logprobs": None
+            if self.logprobs is None
+            else checks.integer("logprobs", self.logprobs, 0, MAX_TOP_LOGPROBS),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)

@@ -1,0 +1,169 @@
+"""The device's half of decoding. No method waits for the device; the runner reads the results when it needs them."""
+
+import secrets
+from collections.abc import Sequence
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from tokendraw_config import (
+    DpSamplingRuntimeLimits,
+    DpSamplingTopology,
+    SamplingBackendConfig,
+    SamplingParams,
+    resolve_dp_sampling_runtime,
+    resolve_dp_sampling_support,
+)
+from tokendraw_execution.attention import SlotAttention
+from tokendraw_execution.config import RunnerConfig
+from tokendraw_execution.context import Batch, ForwardContext, ForwardMode
+from tokendraw_execution.cuda_graph import CudaGraphWrapper, Outputs
+from tokendraw_execution.drafters import LookupDrafter, ModelDrafter
+from tokendraw_execution.model import ExtensibleLM
+from tokendraw_execution.sequences import Sequences, run_from
+from tokendraw_execution.transfer import upload
+from tokendraw_sampling import SamplingBatchInfo, create_backend, process_group_manager
+
+
+class Decoder:
+    """A model, its KV pool, a sampling backend and perhaps a drafter, all indexed by the same slots."""
+
+    def __init__(self, model: ExtensibleLM, config: RunnerConfig, draft_model: ExtensibleLM | None = None) -> None:
+        self.device = model.base_lm.device
+        _check_set_up(model, config, draft_model)
+        self.max_length = min(config.max_length, model.base_lm.context_length)
+        num_drafts = config.draft_tokens if draft_model is not None or config.draft_lookup else 0
+        self.width = 1 + num_drafts
+        self._model = model
+        self.backend = create_backend(self._backend_config(config), name=config.backend)
+        if config.dp_sampling:
+            self._share_sampling_among_ranks()
+
+        # The last step may overshoot by a width, and one more may be queued before the host sees the end.
+        capacity = self.max_length + 2 * self.width
+        self._sequences = Sequences(self.backend.positions, capacity)
+        self._kv_pool = model.base_lm.new_kv_pool(config.max_batch_size, capacity)
+        self._attention = SlotAttention(self._kv_pool)
+        self.graphs = CudaGraphWrapper(
+            self._step, self.backend.config, max_tokens_per_req=self.width, disable=not config.cuda_graphs
+        )
+        self.graphs.capture(self._attention.context(ForwardMode.DECODE, 1, self.width))
+
+        self._drafter: ModelDrafter | LookupDrafter | None = None
+        if draft_model is not None:
+            self._drafter = ModelDrafter(draft_model, self.backend, self._sequences, num_drafts, config.cuda_graphs)
+        elif config.draft_lookup:
+            self._drafter = LookupDrafter(self._sequences, num_drafts)
+
+    @torch.no_grad()
+    def prefill(self, slot: int, params: SamplingParams, prompt_ids: Sequence[int], mask: Tensor | None) -> Outputs:
+        """Runs the prompt of a request that the backend has admitted, and draws its first token."""
+        positions = torch.arange(len(prompt_ids), device=self.device)[None]
+        batch = Batch(upload([slot], self.device), upload(prompt_ids, self.device)[None], positions, mask)
+        self._sequences.write(batch.slots, positions[:, 0], batch.input_ids)
+        self._kv_pool.clear(slot)
+        if isinstance(self._drafter, ModelDrafter):
+            self._drafter.prefill(slot, params, batch)
+        return self._run(ForwardMode.EXTEND, batch)
+
+    @torch.no_grad()
+    def propose(self, slots: Tensor) -> Batch:
+        """The next decode step's input: each request's last token, then its drafts."""
+        input_ids, positions = self._sequences.tail(slots, 1)
+        if self._drafter is None:
+            return Batch(slots, input_ids, positions)
+        candidates = torch.cat([input_ids, self._drafter.propose(slots)], dim=1)
+        return Batch(slots, candidates, run_from(positions[:, 0], self.width))
+
+    def decode(self, batch: Batch) -> Outputs:
+        return self._run(ForwardMode.DECODE, batch)
+
+    def close(self) -> None:
+        self.graphs.close()
+        if isinstance(self._drafter, ModelDrafter):
+            self._drafter.graphs.close()
+
+    def _run(self, mode: ForwardMode, batch: Batch) -> Outputs:
+        self.backend.prepare_step(batch.slots)
+        return self.graphs(self._attention.context(mode, *batch.input_ids.shape), batch)
+
+    def _step(self, ctx: ForwardContext, batch: Batch) -> Outputs:
+        """What one graph holds: the forward pass, the logits processor, the draw and the commit."""
+        output = self._model(ctx, batch)
+        info = SamplingBatchInfo(req_pool_indices=batch.slots, vocab_mask=batch.vocab_mask)
+        first = self.backend.positions[batch.slots]
+        if ctx.forward_mode is ForwardMode.DECODE and self.width > 1:
+            tokens, lengths = self.backend.verify(output, info, batch.input_ids)
+            drafted = (batch.input_ids[:, 1:] >= 0).sum(dim=1)
+        else:
+            tokens, lengths = self.backend.sample(output, info)
+            drafted = torch.zeros_like(lengths)
+        tokens = tokens.reshape(ctx.bs, -1)
+        self._sequences.write(batch.slots, first, tokens)
+
+        result = output.sampling_result
+        outputs = {"tokens": tokens, "length": lengths, "status": result.status, "drafted": drafted}
+        if output.next_token_logprobs is not None:
+            outputs["logprobs"] = output.next_token_logprobs.reshape(tokens.shape)
+        if result.top_ids is not None:
+            outputs["top_ids"] = result.top_ids.reshape(*tokens.shape, -1)
+            outputs["top_logprobs"] = result.top_logprobs.reshape(*tokens.shape, -1)
+        return outputs
+
+    def _backend_config(self, config: RunnerConfig) -> SamplingBackendConfig:
+        tp_group = self._model.base_lm.tp_group
+        random_seed = torch.tensor(secrets.randbits(63), device=self.device)
+        if tp_group:  # requests that bring no seed must get the same one on every rank
+            dist.broadcast(random_seed, tp_group[0], process_group_manager.get_process_group(tp_group))
+        return SamplingBackendConfig(
+            vocab_size=self._model.logits_processor.vocab_size,
+            max_bs=config.max_batch_size,
+            max_req_pool_size=config.max_batch_size,
+            max_draft_tokens_per_req=self.width,
+            device=self.device,
+            enable_output_logprobs=config.logprobs is not None,
+            num_top_logprobs=config.logprobs or 0,
+            logprobs_mode=config.logprobs_mode,
+            random_seed=int(random_seed),
+            tp_group=tp_group,
+        )
+
+    def _share_sampling_among_ranks(self) -> None:
+        processor, config = self._model.logits_processor, self.backend.config
+        topology = DpSamplingTopology(
+            tp_rank=processor.tp_rank, tp_size=processor.tp_size, tp_group=processor.tp_group, skip_all_gather=False
+        )
+        # Batch-DP needs a fixed number of tokens per request. Without a drafter that number is 1.
+        support = resolve_dp_sampling_support(
+            requested=True, drafter_available=True, backend_supports_verify=True, topology=topology
+        )
+        limits = DpSamplingRuntimeLimits(
+            runtime_vocab_size=config.vocab_size,
+            max_num_seqs=config.max_bs,
+            data_parallel_size=1,
+            num_tokens_per_req=self.width,
+            configured_min_bs=1,
+            device=self.device,
+        )
+        runtime = resolve_dp_sampling_runtime(
+            support=support, lm_head_rows=len(self._model.lm_head.weight), topology=topology, limits=limits
+        )
+        self.backend.configure_dp_sampling(runtime)
+        processor.configure_dp_logits_layout(runtime)
+
+
+def _check_set_up(model: ExtensibleLM, config: RunnerConfig, draft_model: ExtensibleLM | None) -> None:
+    for name, given in (("model", model), ("draft_model", draft_model)):
+        if given is not None and given.logits_processor.dp_sampling_enabled:
+            raise ValueError(f"{name} belongs to a runner with dp_sampling; wrap it in a new ExtensibleLM")
+    if config.dp_sampling and model.base_lm.tp_group is None:
+        raise ValueError("dp_sampling needs an LM head sharded over two or more ranks, as under torchrun")
+    if draft_model is None:
+        return
+    if config.draft_lookup:
+        raise ValueError("choose one drafter: a draft model or prompt lookup")
+    if draft_model is model and config.dp_sampling:
+        raise ValueError("with dp_sampling, draft_model needs an ExtensibleLM of its own")
+    if draft_model.base_lm.device != model.base_lm.device:
+        raise ValueError(f"draft_model is on {draft_model.base_lm.device}, but the model is on {model.base_lm.device}")

@@ -1,0 +1,99 @@
+"""Two ways to guess a request's next tokens. A wrong guess costs time and never changes the output."""
+
+import torch
+from torch import Tensor
+
+from tokendraw_config import SamplingParams
+from tokendraw_execution.attention import SlotAttention
+from tokendraw_execution.context import Batch, ForwardContext, ForwardMode
+from tokendraw_execution.cuda_graph import CudaGraphWrapper, Outputs
+from tokendraw_execution.model import ExtensibleLM
+from tokendraw_execution.sequences import Sequences
+from tokendraw_kernel import sample
+from tokendraw_sampling import SamplingBackend
+
+_LONGEST_MATCH = 3
+# After a fully accepted step the draft model has seen neither its own last draft nor the token after it.
+_CATCH_UP = 2
+
+
+class LookupDrafter:
+    """Finds a request's last few tokens earlier in its own text, and proposes what followed them there."""
+
+    def __init__(self, sequences: Sequences, num_drafts: int) -> None:
+        self._sequences = sequences
+        self._num_drafts = num_drafts
+
+    def propose(self, slots: Tensor) -> Tensor:
+        """`[bs, num_drafts]` after the longest, then latest, match; -1 where there is none."""
+        tokens, lengths = self._sequences.tokens[slots], self._sequences.lengths[slots, None]
+        capacity = tokens.shape[1]
+        starts = torch.arange(capacity, device=slots.device)
+        matching = starts < lengths
+        merit = starts
+        for back in range(1, _LONGEST_MATCH + 1):
+            wanted = tokens.gather(1, (lengths - back).clamp(min=0))
+            matching = matching & (starts >= back) & (tokens.roll(back, dims=1) == wanted)
+            merit = merit + matching * capacity
+        best, start = merit.max(dim=1, keepdim=True)
+        # A match close to the end is a cycle, so go round it again.
+        offsets = torch.arange(self._num_drafts, device=slots.device) % (lengths - start).clamp(min=1)
+        return tokens.gather(1, start + offsets).masked_fill(best < capacity, -1)
+
+
+class ModelDrafter:
+    """Decodes ahead with a small model, on the request's own seed and positions, so with the target's noise."""
+
+    def __init__(
+        self, model: ExtensibleLM, backend: SamplingBackend, sequences: Sequences, num_drafts: int, cuda_graphs: bool
+    ) -> None:
+        self._model = model
+        self._backend = backend
+        self._sequences = sequences
+        self._num_drafts = num_drafts
+        self._kv_pool = model.base_lm.new_kv_pool(backend.config.max_req_pool_size, sequences.tokens.shape[1])
+        self._attention = SlotAttention(self._kv_pool)
+        self._filters = {
+            "temperature": torch.ones_like(backend.seeds, dtype=torch.float32),
+            "top_k": torch.zeros_like(backend.seeds),
+            "top_p": torch.ones_like(backend.seeds, dtype=torch.float32),
+            "min_p": torch.zeros_like(backend.seeds, dtype=torch.float32),
+        }
+        self.graphs = CudaGraphWrapper(
+            self._draft, backend.config, max_tokens_per_req=_CATCH_UP, disable=not cuda_graphs
+        )
+        self.graphs.capture(self._attention.context(ForwardMode.DECODE, 1, _CATCH_UP))
+
+    def prefill(self, slot: int, params: SamplingParams, prompt: Batch) -> None:
+        for name, values in self._filters.items():
+            value = getattr(params, name)
+            values[slot].fill_(min(value, self._backend.config.vocab_size) if name == "top_k" else value)
+        self._kv_pool.clear(slot)
+        self._model(self._attention.context(ForwardMode.EXTEND, *prompt.input_ids.shape), prompt)
+
+    def propose(self, slots: Tensor) -> Tensor:
+        """`[bs, num_drafts]`."""
+        ctx = self._attention.context(ForwardMode.DECODE, len(slots), _CATCH_UP)
+        return self.graphs(ctx, Batch(slots, *self._sequences.tail(slots, _CATCH_UP)))["drafts"]
+
+    def _draft(self, ctx: ForwardContext, batch: Batch) -> Outputs:
+        slots, config = batch.slots, self._backend.config
+        temperature, top_k, top_p, min_p = (values[slots] for values in self._filters.values())
+        seeds = self._backend.seeds[slots]
+        drafts = []
+        for _ in range(self._num_drafts):
+            logits = self._model(ctx, batch).next_token_logits.unflatten(0, batch.input_ids.shape)
+            position = batch.positions[:, -1] + 1
+            drawn = sample(
+                logits[:, -1, : config.vocab_size],
+                temperature=temperature,
+                top_k=top_k,
+                top_p=top_p,
+                min_p=min_p,
+                seed=seeds,
+                position=position,
+            )
+            batch = Batch(slots, drawn.tokens.long()[:, None], position[:, None])
+            ctx = self._attention.context(ForwardMode.DECODE, len(slots), 1)
+            drafts.append(batch.input_ids)
+        return {"drafts": torch.cat(drafts, dim=1)}

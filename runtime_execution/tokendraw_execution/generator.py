@@ -1,0 +1,165 @@
+"""Text in, text out: a runner with a tokenizer around it."""
+
+import gc
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from tokendraw_config import SamplingParams, checks
+from tokendraw_execution.config import RunnerConfig
+from tokendraw_execution.grammar import JsonGrammar
+from tokendraw_execution.loading import choose_device, load
+from tokendraw_execution.model import ExtensibleLM, context_length
+from tokendraw_execution.request import Completion
+from tokendraw_execution.runner import Runner
+
+_SEED_STRIDE = 0x9E3779B97F4A7C15  # what `sample` puts between the seeds of neighbouring requests
+_LENGTH_STEP = 256  # runners are sized in these steps, so that similar calls share one and its graphs
+
+
+class Generator:
+    """Generates text with a model from the hub or a folder.
+
+    `options` are the fields of `RunnerConfig`. `max_length` and `max_batch_size` are only upper limits here, since
+    the KV pool is sized for each call; `max_length` defaults to the model's context.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        draft_model: str | os.PathLike[str] | None = None,
+        device: str | torch.device | None = None,
+        dtype: torch.dtype | None = None,
+        tp_group: Sequence[int] | None = None,
+        **options: Any,
+    ) -> None:
+        config = RunnerConfig(**options)
+        self.device = choose_device(device)
+        self.model, self.tokenizer = load(os.fspath(model), self.device, dtype)
+        self._draft_model = None
+        if draft_model is not None:
+            self._draft_model, tokenizer = load(os.fspath(draft_model), self.device, dtype)
+            if not _same_tokens(tokenizer.get_vocab(), self.tokenizer.get_vocab()):
+                raise ValueError(f"{draft_model} cannot draft for {model}: their tokenizers differ")
+        context = context_length(self.model.config)
+        self._limits = replace(config, max_length=min(options.get("max_length", context), context))
+        self._tp_group = tp_group
+        self._runner: Runner | None = None
+
+    @property
+    def default_settings(self) -> dict[str, Any]:
+        """The model's generation_config.json, for `SamplingParams.from_dict`."""
+        return dict(self.model.generation_config.to_diff_dict())
+
+    def generate(
+        self, prompts: str | Sequence[str], params: SamplingParams | None = None, **options: Any
+    ) -> list[Completion]:
+        """Takes what `stream` takes, and returns the finished completions."""
+        *_, completions = self.stream(prompts, params, **options)
+        return completions
+
+    def stream(
+        self,
+        prompts: str | Sequence[str],
+        params: SamplingParams | None = None,
+        *,
+        n: int = 1,
+        max_tokens: int = 256,
+        json_schema: Mapping[str, Any] | None = None,
+        chat: bool = True,
+        ignore_eos: bool = False,
+    ) -> Iterator[list[Completion]]:
+        """Yields `n` growing completions of each prompt, in order: once they are queued, and after every step.
+
+        `params` defaults to the model's own settings, and its stop tokens gain the model's unless `ignore_eos`.
+        With `chat`, a prompt is a user's message in the model's chat template, if it has one.
+        """
+        n = checks.integer("n", n, 1)
+        max_tokens = checks.integer("max_tokens", max_tokens, 1)
+        params = params or SamplingParams.from_dict(self.default_settings | {"ignore_eos": ignore_eos})
+        if not ignore_eos:
+            params = self._with_stop_tokens(params)
+        encoded = [self._encode(prompt, chat) for prompt in ([prompts] if isinstance(prompts, str) else prompts)]
+        if not encoded:
+            yield []
+            return
+        grammar = None
+        if json_schema is not None:
+            grammar = JsonGrammar(json_schema, self.tokenizer, self.model.config.vocab_size, params.stop_token_ids)
+        runner = self._runner_for(len(encoded) * n, max(map(len, encoded)) + max_tokens)
+        completions = [
+            runner.submit(prompt_ids, _nth(params, index), max_tokens=max_tokens, grammar=grammar)
+            for prompt_ids in encoded
+            for index in range(n)
+        ]
+        yield completions
+        unfinished = completions
+        while unfinished:
+            runner.step()
+            for completion in unfinished:
+                self._update_text(completion, grammar)
+            unfinished = [completion for completion in unfinished if not completion.finish_reason]
+            yield completions
+
+    def close(self) -> None:
+        """Frees the KV pool and the CUDA graphs. Call it before destroying the process group."""
+        if self._runner is not None:
+            self._runner.close()
+            self._runner = None
+            gc.collect()  # a decoder and its graph wrapper refer to each other
+
+    def _runner_for(self, requests: int, length: int) -> Runner:
+        config = replace(
+            self._limits,
+            max_batch_size=min(requests, self._limits.max_batch_size),
+            max_length=min(math.ceil(length / _LENGTH_STEP) * _LENGTH_STEP, self._limits.max_length),
+        )
+        if self._runner is None or self._runner.busy or self._runner.config != config:
+            self.close()
+            model = ExtensibleLM(self.model, tp_group=self._tp_group)
+            drafter = None if self._draft_model is None else ExtensibleLM(self._draft_model, tp_group=self._tp_group)
+            self._runner = Runner(model, config, draft_model=drafter)
+        return self._runner
+
+    def _with_stop_tokens(self, params: SamplingParams) -> SamplingParams:
+        ends = self.model.generation_config.eos_token_id
+        ends = ends if isinstance(ends, list) else [ends]
+        known = [token for token in (*ends, self.tokenizer.eos_token_id) if token is not None]
+        in_range = [token for token in known if 0 <= token < self.model.config.vocab_size]
+        return replace(params, stop_token_ids=tuple(dict.fromkeys([*params.stop_token_ids, *in_range])))
+
+    def _encode(self, prompt: str, chat: bool) -> list[int]:
+        if not isinstance(prompt, str):
+            raise TypeError(f"a prompt must be a string, not {type(prompt).__name__}; Runner takes token ids")
+        templated = bool(chat and self.tokenizer.chat_template)
+        if templated:
+            messages = [{"role": "user", "content": prompt}]
+            prompt = self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+        ids: list[int] = self.tokenizer.encode(prompt, add_special_tokens=not templated)
+        return ids if ids or self.tokenizer.bos_token_id is None else [self.tokenizer.bos_token_id]
+
+    def _update_text(self, completion: Completion, grammar: JsonGrammar | None) -> None:
+        tokens = completion.tokens[:-1] if completion.finish_reason == "stop" else completion.tokens
+        # To a grammar, a special token inside a string is text like any other.
+        text = self.tokenizer.decode(tokens, skip_special_tokens=grammar is None, clean_up_tokenization_spaces=False)
+        # A character may span tokens: hold its first bytes back, so that the text only ever grows.
+        completion.text = text if completion.finish_reason else text.rstrip("\N{REPLACEMENT CHARACTER}")
+        if grammar is None or completion.finish_reason in (None, "error"):
+            return
+        if violation := grammar.violation(text):
+            cut_short = f"the JSON was still incomplete after {len(tokens)} tokens; allow more"
+            completion.fail(cut_short if completion.finish_reason == "length" else f"schema violated at {violation}")
+
+
+def _nth(params: SamplingParams, index: int) -> SamplingParams:
+    return params if params.seed is None else replace(params, seed=(params.seed + index * _SEED_STRIDE) % 2**64)
+
+
+def _same_tokens(one: Mapping[str, int], other: Mapping[str, int]) -> bool:
+    """Either may have added tokens of its own."""
+    return one.items() <= other.items() or other.items() <= one.items()

@@ -1,0 +1,74 @@
+"""JSON-schema constraints through xgrammar, rolled forward over drafts."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tokendraw_execution.extras import require
+
+
+class JsonGrammar:
+    """A JSON schema compiled for one tokenizer. Any number of requests can share it."""
+
+    def __init__(self, schema: Mapping[str, Any], tokenizer: Any, vocab_size: int, stop_ids: Sequence[int]) -> None:
+        self._xgrammar = xgrammar = require("xgrammar", "xgrammar")
+        jsonschema = require("jsonschema", "xgrammar")
+        if not stop_ids:
+            raise ValueError("a JSON schema needs a stop token to end on, and there is none")
+        validator_type = jsonschema.validators.validator_for(schema)
+        try:
+            validator_type.check_schema(schema)
+        except jsonschema.SchemaError as error:
+            raise ValueError(f"the JSON schema is invalid at {error.json_path}: {error.message}") from error
+        # An empty registry, so that a `$ref` is never fetched from the network.
+        self._validator = validator_type(schema, registry=require("referencing", "xgrammar").Registry())
+        tokens = xgrammar.TokenizerInfo.from_huggingface(
+            tokenizer, vocab_size=vocab_size, stop_token_ids=list(stop_ids)
+        )
+        try:
+            # With free whitespace a small model can spend all its tokens on it.
+            self._compiled = xgrammar.GrammarCompiler(tokens).compile_json_schema(
+                json.dumps(schema), any_whitespace=False
+            )
+        except RuntimeError as error:
+            raise ValueError(f"xgrammar cannot compile the JSON schema: {error}") from error
+
+    def new_matcher(self) -> Any:
+        return self._xgrammar.GrammarMatcher(self._compiled)
+
+    def violation(self, text: str) -> str | None:
+        """Why `text` breaks the schema, if it does. xgrammar skips some keywords, such as `uniqueItems`."""
+        try:
+            error = next(self._validator.iter_errors(json.loads(text)), None)
+        except json.JSONDecodeError as malformed:
+            return str(malformed)
+        return None if error is None else f"{error.json_path}: {error.message}"
+
+
+def fill_masks(matchers: Sequence[Any | None], drafts: Sequence[Sequence[int]], vocab_size: int) -> Tensor:
+    """One mask row for each request's next token and one after each of its drafts. The matchers end as they began."""
+    width = 1 + len(drafts[0])
+    masks = torch.full((len(matchers) * width, math.ceil(vocab_size / 32)), -1, dtype=torch.int32, device="cpu")
+    for request, (matcher, chain) in enumerate(zip(matchers, drafts, strict=True)):
+        if matcher is None:
+            continue
+        row = first = request * width
+        matcher.fill_next_token_bitmask(masks, row)
+        for draft in chain:
+            # The rows after a draft that the grammar bans are never reached, so they can allow anything.
+            if not (_allows(masks[row], draft) and matcher.accept_token(draft)):
+                break
+            row += 1
+            if matcher.is_terminated():
+                break
+            matcher.fill_next_token_bitmask(masks, row)
+        matcher.rollback(row - first)
+    return masks
+
+
+def _allows(mask: Tensor, token: int) -> bool:
+    return 0 <= token < 32 * len(mask) and bool(int(mask[token // 32]) >> token % 32 & 1)

@@ -1,0 +1,55 @@
+"""Models and tokenizers from the hub or a folder, with errors a user can act on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tokendraw_execution.extras import require
+from tokendraw_execution.model import check_supported
+from tokendraw_kernel import current_platform
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """The named device if we can use it; by default the GPU, if there is one."""
+    platform = current_platform()
+    try:
+        device = torch.device(name or ("cuda" if platform.is_nvidia else "cpu"))
+    except RuntimeError:
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise ValueError(f"device is {str(name)!r}; it must be cpu, cuda or cuda:N")
+    if device.type == "cuda" and not platform.is_nvidia:
+        raise ValueError(f"cannot use {device}: {platform.problem}")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"cannot use {device}: this machine has {torch.cuda.device_count()} GPU(s)")
+    return device
+
+
+def load(name: str, device: torch.device, dtype: torch.dtype | None) -> tuple[Any, Any]:
+    """The model and its tokenizer. By default a GPU keeps the checkpoint's dtype and the CPU uses float32."""
+    transformers = require("transformers", "transformers")
+    with _explained(name):
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    check_supported(config)  # before any weights are downloaded
+    with _explained(name):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        precision = dtype or (torch.float32 if device.type == "cpu" else "auto")
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            name, config=config, dtype=precision, trust_remote_code=False, output_loading_info=True
+        )
+    if missing := sorted(report["missing_keys"]):  # transformers would make them up at random
+        raise OSError(f"cannot load model {name!r}: its checkpoint lacks {missing[0]}")
+    return model.to(device), tokenizer
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the hub client, safetensors and tokenizers each have their own kinds
+        cause = str(error).strip().partition("\n")[0]
+        hint = "" if Path(name).is_dir() else ", which is not a folder, from the hub"
+        raise OSError(f"cannot load model {name!r}{hint}: {cause}") from error

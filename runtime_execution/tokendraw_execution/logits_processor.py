@@ -1,0 +1,137 @@
+"""From final hidden states to logits, laid out the way the sampler will share them among ranks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tokendraw_config import DpSamplingRuntimeConfig, LogitsLayoutPlan
+from tokendraw_execution.context import ForwardMode
+from tokendraw_kernel import SamplingResult
+from tokendraw_sampling import LogitsExchange, gather_vocab_shards
+
+
+class LMHead(Protocol):
+    """This rank's rows of the output matrix. A `bias` is used if there is one."""
+
+    @property
+    def weight(self) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class LogitsMetadata:
+    """Says which rows of the hidden states need logits."""
+
+    forward_mode: ForwardMode
+    extend_seq_lens: Tensor | None = None  # prefill only: the lengths of the prompts packed into the rows
+
+
+@dataclass
+class LogitsProcessorOutput:
+    """What a backend's `sample` and `verify` take. They fill in the last two fields."""
+
+    next_token_logits: Tensor
+    logits_layout_plan: LogitsLayoutPlan | None = None  # if set, the logits are this rank's requests only
+    sampling_result: SamplingResult | None = None
+    next_token_logprobs: Tensor | None = None
+
+
+class LogitsProcessor(torch.nn.Module):
+    """Applies an LM head that is sharded by vocabulary over `tp_group`, or replicated if `skip_all_gather`.
+
+    `config` gives `vocab_size` and, where the model has them, `logit_scale` (a factor), `logits_scaling` (a divisor)
+    and `final_logit_softcapping`. Shards have equal rows; columns past `vocab_size` are cut off.
+    """
+
+    def __init__(
+        self,
+        config: Any,
+        *,
+        skip_all_gather: bool = False,
+        tp_rank: int = 0,
+        tp_size: int = 1,
+        tp_group: Sequence[int] | None = None,
+    ) -> None:
+        super().__init__()
+        if not 0 <= tp_rank < tp_size:
+            raise ValueError(f"tp_rank is {tp_rank}; it must be at least 0 and below tp_size, {tp_size}")
+        self.sharded = tp_size > 1 and not skip_all_gather
+        self.tp_group = tuple(tp_group or ())
+        if self.sharded and len(self.tp_group) != tp_size:
+            raise ValueError(f"tp_group is {tp_group}; a head sharded {tp_size} ways needs {tp_size} ranks")
+        self.tp_rank = tp_rank
+        self.tp_size = tp_size
+        self.vocab_size: int = config.vocab_size
+        self.scale: float = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
+        self.soft_cap: float | None = getattr(config, "final_logit_softcapping", None)
+        self._runtime = DpSamplingRuntimeConfig()
+        self._exchange: LogitsExchange | None = None
+
+    @property
+    def dp_sampling_enabled(self) -> bool:
+        return self._runtime.enabled
+
+    @property
+    def dp_num_tokens_per_req(self) -> int:
+        return self._runtime.num_tokens_per_req
+
+    def configure_dp_logits_layout(self, runtime: DpSamplingRuntimeConfig) -> None:
+        """Turns Batch-DP on or off. Give the backend's `configure_dp_sampling` the same `runtime`."""
+        if runtime.enabled:
+            topology = runtime.topology
+            theirs = topology and (topology.tp_rank, topology.tp_size, not topology.skip_all_gather)
+            ours = (self.tp_rank, self.tp_size, self.sharded)
+            if theirs is None or theirs[:2] != ours[:2] or (self.tp_size > 1 and theirs != ours):
+                raise ValueError(f"the runtime's (tp_rank, tp_size, sharded head) is {theirs}, but ours is {ours}")
+        self._exchange = LogitsExchange(runtime) if runtime.enabled and self.sharded else None
+        self._runtime = runtime
+
+    def forward(self, hidden_states: Tensor, lm_head: LMHead, metadata: LogitsMetadata) -> LogitsProcessorOutput:
+        """`hidden_states` is `[tokens, hidden]`. Decoding needs logits for every row, a prefill for its last."""
+        if metadata.forward_mode is ForwardMode.EXTEND and metadata.extend_seq_lens is None:
+            raise ValueError("extend_seq_lens is None; a prefill needs its prompts' lengths")
+        plan = self._resolve_logits_layout_plan(hidden_states, metadata)
+        return LogitsProcessorOutput(self._get_logits(hidden_states, lm_head, metadata, plan=plan), plan)
+
+    def _resolve_logits_layout_plan(self, hidden_states: Tensor, metadata: LogitsMetadata) -> LogitsLayoutPlan | None:
+        if not self.dp_sampling_enabled or metadata.forward_mode is not ForwardMode.DECODE:
+            return None
+        rows, n = len(hidden_states), self.dp_num_tokens_per_req
+        if rows % n:
+            raise ValueError(f"hidden_states has {rows} rows; Batch-DP is configured for {n} per request")
+        if rows // n < (self._runtime.min_bs or 1):
+            return None
+        return LogitsLayoutPlan.for_batch(effective_bs=rows // n, tp_size=self.tp_size, num_tokens_per_req=n)
+
+    def _get_logits(
+        self, hidden_states: Tensor, lm_head: LMHead, metadata: LogitsMetadata, plan: LogitsLayoutPlan | None = None
+    ) -> Tensor:
+        columns = len(lm_head.weight) * (self.tp_size if self.sharded else 1)
+        if columns < self.vocab_size:
+            raise ValueError(f"the LM head gives {columns} logits in all; the vocabulary has {self.vocab_size}")
+        if metadata.forward_mode is ForwardMode.EXTEND and metadata.extend_seq_lens is not None:
+            hidden_states = hidden_states[metadata.extend_seq_lens.cumsum(0) - 1]
+        if plan is not None and not self.sharded:
+            rows = plan.rows_of(self.tp_rank)
+            own = hidden_states[rows]
+            hidden_states = functional.pad(own, (0, 0, 0, rows.stop - rows.start - len(own)))
+
+        logits = self._apply_head(hidden_states, lm_head)
+        if plan is not None and self._exchange is not None:
+            logits = self._exchange(logits, plan)
+        elif self.sharded:
+            logits = gather_vocab_shards(logits, self.tp_group)
+        return logits[:, : self.vocab_size]
+
+    def _apply_head(self, hidden_states: Tensor, lm_head: LMHead) -> Tensor:
+        logits = functional.linear(
+            hidden_states.to(lm_head.weight.dtype), lm_head.weight, getattr(lm_head, "bias", None)
+        )
+        if self.scale != 1:
+            logits = logits * self.scale
+        if self.soft_cap:
+            logits = torch.tanh(logits / self.soft_cap) * self.soft_cap
+        return logits

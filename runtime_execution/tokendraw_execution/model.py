@@ -1,0 +1,153 @@
+"""A transformers model taken apart into embeddings, backbone and LM head."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from tokendraw_execution.attention import KVPool, transformers_attention
+from tokendraw_execution.context import Batch, ForwardContext, ForwardMode
+from tokendraw_execution.extras import require
+from tokendraw_execution.logits_processor import LMHead, LogitsMetadata, LogitsProcessor, LogitsProcessorOutput
+from tokendraw_sampling import process_group_manager
+
+# Plain causal attention, and no branch on a tensor's value in the forward pass.
+MODEL_TYPES = ("cohere", "gemma", "gpt2", "granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3")
+
+_ATTENTION_NAME = "tokendraw"
+# All but cuDNN's, which builds a plan for every new prompt length.
+_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+Transform = Callable[[Tensor, Batch], Tensor]
+
+
+def check_supported(config: Any) -> None:
+    """Refuses a transformers config that the runner would decode wrongly."""
+    if config.model_type not in MODEL_TYPES:
+        raise ValueError(f"model type {config.model_type!r} is not supported; these are: {', '.join(MODEL_TYPES)}")
+    rope_type = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "")
+    if "dynamic" in rope_type or rope_type == "longrope":
+        raise ValueError(f"rope type {rope_type!r} is not supported: its frequencies depend on the whole batch")
+    if not getattr(config, "is_causal", True) or getattr(config, "use_bidirectional_attention", False):
+        raise ValueError("bidirectional attention is not supported")
+
+
+def context_length(config: Any) -> int:
+    """The longest sequence we decode. Inside a sliding window, attention is the plain causal kind."""
+    return int(min(config.max_position_embeddings, getattr(config, "sliding_window", None) or math.inf))
+
+
+@dataclass(frozen=True)
+class _HeadShard:
+    weight: Tensor
+
+
+class CausalLM(torch.nn.Module):
+    """Runs a transformers model on a KV pool. The backbone is replicated over `tp_group` and the head is sharded."""
+
+    def __init__(self, model: Any, tp_group: Sequence[int] | None = None) -> None:
+        super().__init__()
+        check_supported(model.config)
+        head = model.get_output_embeddings()
+        if head is None:
+            raise ValueError(f"{type(model).__name__} has no LM head; load it with AutoModelForCausalLM")
+        require("transformers", "transformers").AttentionInterface.register(_ATTENTION_NAME, transformers_attention)
+        self.config = model.config
+        self.backbone = model.eval().base_model
+        self.context_length = context_length(self.config)
+        self.tp_group = tuple(tp_group) if tp_group and len(tp_group) > 1 else None
+        self.lm_head: LMHead = head
+        self.logits_processor = LogitsProcessor(self.config)
+        if self.tp_group:
+            process_group_manager.init_process_group(self.tp_group)
+            rank, size = self.tp_group.index(dist.get_rank()), len(self.tp_group)
+            del self.lm_head  # torch will not replace a submodule by a plain object
+            self.lm_head = _shard(head.weight.detach(), rank, size)
+            self.logits_processor = LogitsProcessor(self.config, tp_rank=rank, tp_size=size, tp_group=self.tp_group)
+
+    @property
+    def device(self) -> torch.device:
+        return self.lm_head.weight.device
+
+    def new_kv_pool(self, slots: int, length: int) -> KVPool:
+        return KVPool(self.config, slots, length, self.backbone.dtype, self.device)
+
+    def embed(self, input_ids: Tensor) -> Tensor:
+        # A draft may be -1 or come from a wider vocabulary. It is never accepted, so any embedding will do.
+        embeddings: Tensor = self.backbone.get_input_embeddings()(input_ids.clamp(0, self.config.vocab_size - 1))
+        return embeddings
+
+    def forward(self, ctx: ForwardContext, batch: Batch, embeddings: Tensor) -> Tensor:
+        """The final hidden states, `[bs, n, hidden]`."""
+        ctx.attn_backend.prepare(ctx, batch)
+        # Switched for this pass only, so that the caller's model still works on its own.
+        usual_attention, self.config._attn_implementation = self.config._attn_implementation, _ATTENTION_NAME
+        try:
+            with sdpa_kernel(_ATTENTION_KERNELS):
+                output = self.backbone(
+                    inputs_embeds=embeddings,
+                    position_ids=batch.positions.clamp(max=self.context_length - 1),  # drafts may run past the end
+                    use_cache=False,
+                    return_dict=True,
+                    slot_attention=ctx.attn_backend,
+                )
+        finally:
+            self.config._attn_implementation = usual_attention
+        hidden_states: Tensor = output.last_hidden_state
+        return hidden_states
+
+
+def _shard(weight: Tensor, rank: int, size: int) -> _HeadShard:
+    rows = math.ceil(len(weight) / size)
+    own = weight[rank * rows : (rank + 1) * rows]
+    return _HeadShard(own if len(own) == rows else functional.pad(own, (0, 0, 0, rows - len(own))))
+
+
+class ExtensibleLM(torch.nn.Module):
+    """A transformers causal LM as the runner sees it, with its LM head sharded if `tp_group` lists several ranks.
+
+    Each transform takes a `[bs, n, hidden]` tensor and the `Batch`, and returns a tensor of that shape. Transforms
+    are captured in CUDA graphs, so they must not sync or branch on a tensor's value.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        tp_group: Sequence[int] | None = None,
+        transform_embeddings: Transform | None = None,
+        transform_hidden_states: Transform | None = None,
+    ) -> None:
+        super().__init__()
+        self.base_lm = CausalLM(model, tp_group)
+        self.transform_embeddings = transform_embeddings
+        self.transform_hidden_states = transform_hidden_states
+
+    @property
+    def logits_processor(self) -> LogitsProcessor:
+        return self.base_lm.logits_processor
+
+    @property
+    def lm_head(self) -> LMHead:
+        return self.base_lm.lm_head
+
+    def forward(self, ctx: ForwardContext, batch: Batch) -> LogitsProcessorOutput:
+        embeddings = self.base_lm.embed(batch.input_ids)
+        if self.transform_embeddings is not None:
+            embeddings = self.transform_embeddings(embeddings, batch)
+        hidden_states = self.base_lm(ctx, batch, embeddings)
+        if self.transform_hidden_states is not None:
+            hidden_states = self.transform_hidden_states(hidden_states, batch)
+
+        prefill = ctx.forward_mode is ForwardMode.EXTEND
+        lengths = torch.full_like(batch.slots, batch.input_ids.shape[1]) if prefill else None
+        output: LogitsProcessorOutput = self.logits_processor(
+            hidden_states.flatten(0, 1), self.lm_head, LogitsMetadata(ctx.forward_mode, lengths)
+        )
+        return output

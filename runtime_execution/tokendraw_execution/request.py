@@ -1,0 +1,63 @@
+"""The host's record of a request, and when it ends."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tokendraw_config import SamplingParams
+from tokendraw_kernel import Status
+
+
+@dataclass(eq=False)
+class Completion:
+    """A request's output so far. It grows until `finish_reason` is set."""
+
+    prompt_ids: list[int]
+    tokens: list[int] = field(default_factory=list)  # with the stop token, if there was one
+    text: str = ""  # filled by a Generator; a Runner knows no tokenizer
+    seed: int | None = None  # known once admitted; with it, the request can be repeated
+    logprobs: list[float] = field(default_factory=list)
+    top_logprobs: list[dict[int, float]] = field(default_factory=list)  # token id to logprob, best first
+    finish_reason: Literal["stop", "length", "error"] | None = None
+    status: Status = Status.OK
+    error: str | None = None
+    drafted: int = 0  # drafts proposed
+    accepted: int = 0  # drafts that became tokens
+
+    def fail(self, error: str) -> None:
+        self.finish_reason, self.error = "error", error
+
+
+@dataclass(eq=False)
+class Request:
+    completion: Completion
+    params: SamplingParams
+    max_tokens: int
+    matcher: Any | None  # xgrammar's, at the end of `completion.tokens`
+
+    def record(self, row: dict[str, Any]) -> None:
+        """Takes the request's row of a step's outputs, up to the token that ends it."""
+        completion, status = self.completion, Status(row["status"])
+        completion.drafted += row["drafted"]
+        failed = status is not Status.OK  # then the last token is only a placeholder
+        for column, token in enumerate(row["tokens"][: row["length"] - failed]):
+            completion.tokens.append(token)
+            completion.accepted += column < row["length"] - 1
+            if "logprobs" in row:
+                completion.logprobs.append(row["logprobs"][column])
+            if "top_ids" in row:
+                best = zip(row["top_ids"][column], row["top_logprobs"][column], strict=True)
+                completion.top_logprobs.append({other: logprob for other, logprob in best if other >= 0})
+            self._check_for_end(token)
+            if completion.finish_reason:
+                return
+        if failed:
+            completion.status = status
+            completion.fail(f"no token could be drawn: status {status.name}")
+
+    def _check_for_end(self, token: int) -> None:
+        if self.matcher is not None and not self.matcher.accept_token(token):
+            self.completion.fail(f"the grammar refused token {token}, which its mask allowed")
+        elif token in self.params.stop_token_ids or (self.matcher is not None and self.matcher.is_terminated()):
+            self.completion.finish_reason = "stop"
+        elif len(self.completion.tokens) == self.max_tokens:
+            self.completion.finish_reason = "length"

@@ -1,0 +1,115 @@
+"""The decode loop: admit, draft, verify, read back."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from torch import Tensor
+
+from tokendraw_config import SamplingParams, checks
+from tokendraw_execution.config import RunnerConfig
+from tokendraw_execution.cuda_graph import Outputs
+from tokendraw_execution.decoder import Decoder
+from tokendraw_execution.grammar import JsonGrammar, fill_masks
+from tokendraw_execution.model import ExtensibleLM
+from tokendraw_execution.request import Completion, Request
+from tokendraw_execution.transfer import Download, upload
+
+
+class Runner:
+    """Decodes requests of token ids in one batch, admitting waiting ones as slots free up.
+
+    On a GPU the host reads each step's tokens while the next step runs, so the device never waits for it. Only a
+    grammar, whose masks depend on those tokens, puts the two back in turn. Ranks that share an LM head must make
+    the same calls.
+    """
+
+    def __init__(
+        self, model: ExtensibleLM, config: RunnerConfig | None = None, *, draft_model: ExtensibleLM | None = None
+    ) -> None:
+        self.config = config or RunnerConfig()
+        self._decoder = Decoder(model, self.config, draft_model)
+        self._device = self._decoder.device
+        self._vocab_size = self._decoder.backend.config.vocab_size
+        self._run_ahead = self._device.type == "cuda"
+        self._free_slots = deque(range(self.config.max_batch_size))
+        self._waiting: deque[Request] = deque()
+        self._running: dict[Request, int] = {}  # to its slot
+        self._unread: deque[tuple[list[Request], Download]] = deque()
+
+    @property
+    def busy(self) -> bool:
+        """Whether any request is unfinished."""
+        return bool(self._waiting or self._running)
+
+    def submit(
+        self,
+        prompt_ids: Iterable[int],
+        params: SamplingParams | None = None,
+        *,
+        max_tokens: int = 256,
+        grammar: JsonGrammar | None = None,
+    ) -> Completion:
+        """Queues a request. `step` and `run` fill in the completion that this returns."""
+        prompt, limit = list(checks.integers("prompt_ids", prompt_ids)), self._decoder.max_length
+        max_tokens = checks.integer("max_tokens", max_tokens, 1)
+        if not 0 < len(prompt) < limit:
+            raise ValueError(f"the prompt has {len(prompt)} tokens; it needs 1 to {limit - 1}")
+        if bad := [token for token in prompt if not 0 <= token < self._vocab_size]:
+            raise ValueError(f"the prompt holds token {bad[0]}; ids run from 0 to {self._vocab_size - 1}")
+        matcher = None if grammar is None else grammar.new_matcher()
+        request = Request(Completion(prompt), params or SamplingParams(), min(max_tokens, limit - len(prompt)), matcher)
+        self._waiting.append(request)
+        return request.completion
+
+    def run(self) -> None:
+        """Steps until every request has finished."""
+        while self.busy:
+            self.step()
+
+    def step(self) -> None:
+        """Prefills the waiting requests that fit, then decodes every running one."""
+        while self._waiting and self._free_slots:
+            self._admit(self._waiting.popleft())
+        constrained = any(request.matcher is not None for request in self._running)
+        ahead = self._run_ahead and not constrained
+        if not ahead:
+            self._read_results(leave=0)
+        if self._running:
+            requests = list(self._running)
+            batch = self._decoder.propose(upload(list(self._running.values()), self._device))
+            if constrained:
+                batch = replace(batch, vocab_mask=self._masks(requests, batch.input_ids[:, 1:].tolist()))
+            self._send_to_host(requests, self._decoder.decode(batch))
+        self._read_results(leave=1 if ahead else 0)
+
+    def close(self) -> None:
+        """Frees the CUDA graphs, which must happen before their process group is destroyed."""
+        self._decoder.close()
+
+    def _admit(self, request: Request) -> None:
+        completion, slot = request.completion, self._free_slots[0]
+        try:
+            completion.seed = self._decoder.backend.admit(slot, request.params, prompt_ids=completion.prompt_ids)
+        except ValueError as refusal:
+            completion.fail(str(refusal))
+            return
+        mask = None if request.matcher is None else self._masks([request], [[]])
+        self._send_to_host([request], self._decoder.prefill(slot, request.params, completion.prompt_ids, mask))
+        self._running[request] = self._free_slots.popleft()
+
+    def _masks(self, requests: list[Request], drafts: Sequence[Sequence[int]]) -> Tensor:
+        return upload(fill_masks([request.matcher for request in requests], drafts, self._vocab_size), self._device)
+
+    def _send_to_host(self, requests: list[Request], outputs: Outputs) -> None:
+        self._unread.append((requests, Download(outputs, self._device)))
+
+    def _read_results(self, leave: int) -> None:
+        while len(self._unread) > leave:
+            requests, download = self._unread.popleft()
+            for request, row in zip(requests, download.rows(), strict=True):
+                if request not in self._running:  # it had ended before this step's results were read
+                    continue
+                request.record(row)
+                if request.completion.finish_reason:
+                    self._free_slots.append(self._running.pop(request))

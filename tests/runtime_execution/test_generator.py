@@ -1,0 +1,78 @@
+import itertools
+from pathlib import Path
+
+import pytest
+import transformers
+
+from tests.runtime_execution.models import EOS, save_tiny_model, tokens_of, transformers_greedy
+from tokendraw_config import SamplingParams
+from tokendraw_execution import Generator
+
+TEMPLATE = "[{{ messages[0].content }}]{% if add_generation_prompt %}:{% endif %}"
+
+
+@pytest.fixture(scope="module")
+def generator(tmp_path_factory):
+    settings = {"do_sample": True, "top_k": 1}
+    folder = save_tiny_model(tmp_path_factory.mktemp("model"), chat_template=TEMPLATE, generation_config=settings)
+    return Generator(folder, device="cpu")
+
+
+def test_the_chat_template_and_the_models_settings_are_the_defaults(generator):
+    (chat,) = generator.generate("hi", max_tokens=6)
+    (plain,) = generator.generate("hi", max_tokens=6, chat=False)
+    assert [generator.tokenizer.decode(one.prompt_ids) for one in (chat, plain)] == ["[hi]:", "hi"]
+    assert chat.tokens == transformers_greedy(generator.model, chat.prompt_ids, 6)
+
+
+def test_each_completion_has_a_seed_that_repeats_it_alone(generator):
+    completions = generator.generate(["a", "b"], SamplingParams(seed=-3), n=2, max_tokens=6)
+    assert len({tuple(tokens) for tokens in tokens_of(completions)}) == 4
+    for prompt, completion in zip("aabb", completions, strict=True):
+        assert generator.generate(prompt, SamplingParams(seed=completion.seed), max_tokens=6)[0].text == completion.text
+
+
+def test_streamed_text_only_grows_though_characters_span_tokens(generator):
+    params = SamplingParams(seed=1, temperature=50, allowed_token_ids=generator.tokenizer.encode("é"))
+    texts = [completions[0].text for completions in generator.stream("x", params, max_tokens=20)]
+    assert "é" in texts[-1]
+    assert all(later.startswith(earlier) for earlier, later in itertools.pairwise(texts))
+
+
+def test_the_models_stop_token_ends_the_text_unless_ignored(generator):
+    params = SamplingParams(logit_bias={EOS: 100})
+    (stopped,) = generator.generate("x", params)
+    assert (stopped.tokens, stopped.text, stopped.finish_reason) == ([EOS], "", "stop")
+    assert generator.generate("x", params, max_tokens=3, ignore_eos=True)[0].tokens == [EOS] * 3
+
+
+def test_an_abandoned_stream_does_not_disturb_the_next_call(generator):
+    expected = generator.generate("b", max_tokens=6)
+    abandoned = generator.stream("a", max_tokens=6)
+    next(abandoned), next(abandoned)
+    assert tokens_of(generator.generate("b", max_tokens=6)) == tokens_of(expected)
+    assert len(list(abandoned)[-1][0].tokens) == 6
+
+
+def test_models_that_cannot_be_used_are_refused(tmp_path):
+    target, other = save_tiny_model(tmp_path / "target"), save_tiny_model(tmp_path / "other")
+    vocabulary = Path(other, "tokenizer.json")
+    vocabulary.write_text(vocabulary.read_text().replace('"a":', '"ab":'))
+    with pytest.raises(ValueError, match="tokenizers differ"):
+        Generator(target, draft_model=other, device="cpu")
+
+    transformers.AutoConfig.from_pretrained(target, num_hidden_layers=3).save_pretrained(target)
+    with pytest.raises(OSError, match="checkpoint lacks model.layers.2"):
+        Generator(target, device="cpu")
+    Path(other, "model.safetensors").write_bytes(b"cut short")
+    with pytest.raises(OSError, match="cannot load model"):
+        Generator(other, device="cpu")
+
+
+@pytest.mark.hub
+def test_real_weights_give_transformers_greedy_output():
+    generator = Generator("HuggingFaceTB/SmolLM2-135M-Instruct", device="cpu", draft_lookup=True, draft_tokens=2)
+    (completion,) = generator.generate("What is the capital of France?", SamplingParams(temperature=0), max_tokens=12)
+    assert completion.tokens == transformers_greedy(generator.model, completion.prompt_ids, 12)
+    assert "Paris" in completion.text
+    assert completion.accepted

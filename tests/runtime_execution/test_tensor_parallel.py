@@ -1,0 +1,37 @@
+import pytest
+
+from tests.ranks import run_ranks
+from tests.runtime_execution.models import PROMPTS, complete, drafter_options, new_runner, tiny_model, tokens_of
+from tokendraw_config import SamplingParams
+
+# (drafter, dp_sampling)
+SET_UPS = [("none", False), ("none", True), ("lookup", True), ("model", False), ("model", True)]
+
+
+def decode_on_ranks(rank, set_ups):
+    model, outputs = tiny_model(device=rank.device), []
+    for drafter, dp_sampling in set_ups:
+        options = drafter_options(drafter, rank.device) | {"dp_sampling": dp_sampling, "max_batch_size": 3}
+        runner = new_runner(model, tp_group=rank.group, logprobs=2, **options)
+        plans = []
+        processor = runner._decoder._model.logits_processor
+        processor.register_forward_hook(lambda _, __, output, plans=plans: plans.append(output.logits_layout_plan))
+        completions = complete(runner, max_tokens=8) + complete(runner, PROMPTS[:1], SamplingParams(), max_tokens=4)
+        if rank.device.type == "cpu":  # a replay runs no hook
+            assert any(plans) == dp_sampling
+        runner.close()
+        outputs.append(completions)
+    return outputs
+
+
+@pytest.mark.parametrize(("kind", "size"), [("cpu", 2), ("cpu", 3), pytest.param("cuda", 2, marks=pytest.mark.gpu)])
+def test_ranks_that_share_the_head_give_one_processs_output(kind, size):
+    set_ups = SET_UPS if kind == "cpu" else [("none", False), ("model", True)]
+    first, *others = run_ranks(size, decode_on_ranks, set_ups, device=kind)
+    expected = complete(new_runner(tiny_model(device=kind), logprobs=2), max_tokens=8)
+    for index, completions in enumerate(first):
+        assert tokens_of(completions[:-1]) == tokens_of(expected)
+        for completion, alone in zip(completions, expected, strict=False):
+            assert completion.logprobs == pytest.approx(alone.logprobs, abs=1e-3)
+        for other in others:  # the last request brought no seed
+            assert list(map(vars, other[index])) == list(map(vars, completions))

@@ -1,0 +1,153 @@
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+import transformers
+
+import tokendraw
+from tests.runtime_execution.models import save_tiny_model
+from tokendraw.cli import main
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return save_tiny_model(tmp_path_factory.mktemp("model"), generation_config={"do_sample": False})
+
+
+@pytest.fixture
+def generate(folder, capsys):
+    """Runs the command on a tiny model, and returns its status, stdout and stderr."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main(["generate", "--model", folder, "--device", "cpu", *map(str, arguments)])
+        except SystemExit as exit_:
+            status = exit_.code
+        return status, *capsys.readouterr()
+
+    transformers.logging.disable_progress_bar()
+    return run
+
+
+def records(output):
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def from_python(folder, prompts, max_tokens=6, n=1, **settings):
+    params = tokendraw.SamplingParams(**settings)
+    return tokendraw.Generator(folder, device="cpu").generate(prompts, params, n=n, max_tokens=max_tokens)
+
+
+def test_text_goes_to_stdout_in_order_and_figures_to_stderr(generate, folder):
+    flags = ["--max-tokens", 6, "--temperature", 1, "--seed", 3, "--batch-size", 3, "--draft-model", folder]
+    status, out, err = generate("a", "b", "-n", 2, *flags)
+    assert status == 0
+    assert out == "".join(one.text + "\n" for one in from_python(folder, ["a", "b"], n=2, seed=3))
+    assert re.search(r"24 tokens in .* tokens/s, acceptance rate 1\.00 \(16 of 16 drafts\)", err)
+
+
+def test_every_sampling_flag_reaches_the_sampler(generate, folder):
+    base = {"temperature": 1.0, "seed": 3}
+    unchanged = from_python(folder, "abc", 60, **base)[0].tokens
+    changes = {"temperature": 0.3, "top_k": 2, "top_p": 0.3, "min_p": 0.5, "seed": 4}
+    for name, value in (changes | {"repetition_penalty": 9, "frequency_penalty": -3, "presence_penalty": -3}).items():
+        settings = base | {name: value}
+        flags = [f"--{key.replace('_', '-')}={setting}" for key, setting in settings.items()]
+        (record,) = records(generate("abc", "--json", "--max-tokens", 60, *flags)[1])
+        assert record["tokens"] == from_python(folder, "abc", 60, **settings)[0].tokens != unchanged, name
+
+
+def test_flags_override_the_file_which_overrides_the_model(generate, folder, tmp_path):
+    def tokens(*flags):
+        return records(generate("a", "--json", *flags)[1])[0]["tokens"]
+
+    file = tmp_path / "settings.json"
+    file.write_bytes(b'\xef\xbb\xbf{"top_k": 50.0,\r\n"seed": 1, "max_new_tokens": 5, "model": "any"}')
+    assert tokens("--max-tokens", 6) == from_python(folder, "a", temperature=0)[0].tokens
+    assert tokens("--settings", file) == from_python(folder, "a", 5, top_k=50, seed=1)[0].tokens
+    expected = from_python(folder, "a", 7, top_k=50, seed=2)[0].tokens
+    assert tokens("--settings", file, "--seed", 2, "--max-tokens", 7) == expected
+
+
+def test_json_has_one_record_per_completion(generate):
+    found = records(generate("a", "b", "-n", 2, "--json", "--logprobs", 2, "--max-tokens", 3, "--seed", 9)[1])
+    assert [(record["prompt"], record["index"]) for record in found] == [("a", 0), ("a", 1), ("b", 0), ("b", 1)]
+    assert found[0]["seed"] == found[2]["seed"] == 9 != found[1]["seed"]
+    for record in found:  # the model's settings are greedy
+        best = [(alternatives[0]["id"], alternatives[0]["logprob"]) for alternatives in record["top_logprobs"]]
+        assert best == list(zip(record["tokens"], record["logprobs"], strict=True))
+
+
+def test_logprobs_show_each_tokens_alternatives(generate):
+    lines = generate("a", "--logprobs", 2, "--max-tokens", 3)[2].splitlines()
+    assert [len(re.findall(r"-\d+\.\d{3}", line)) for line in lines[:4]] == [3, 3, 3, 0]
+
+
+def test_a_json_schema_shapes_the_output_and_a_cut_off_one_fails(generate, tmp_path):
+    pytest.importorskip("xgrammar")
+    file = tmp_path / "schema.json"
+    file.write_text('{"enum": ["north", "south"]}')
+    status, out, _ = generate("a", "--json-schema", file, "--draft-lookup")
+    assert status == 0 and json.loads(out) in ("north", "south")
+    status, _, err = generate("a", "--json-schema", file, "--max-tokens", 2)
+    assert status == 1 and "incomplete" in err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--nonsense"], "unrecognized arguments"),
+        (["--top-k", "many"], "--top-k"),
+        (["--top-p", 2], "top_p must be a number in [0, 1], got 2.0"),
+        (["--temperature", "nan"], "temperature"),
+        (["--max-tokens", 0], "at least 1"),
+        (["--logprobs", 65], "0 to 64"),
+        (["--device", "gpu"], "cpu, cuda or cuda:N"),
+        (["--device", "cuda:99"], "cannot use cuda:99"),
+        (["--model", "/no/such/model"], "cannot load model '/no/such/model'"),
+        (["--settings", "/no/such/file"], "/no/such/file"),
+        (["--draft-lookup", "--draft-model", "x"], "not allowed with"),
+        (["--draft-tokens", 2], "needs --draft-model or --draft-lookup"),
+        (["--dp-sampling"], "torchrun"),
+        (["--backend", "flashinfer"], "fused"),
+        (["b" * 256], "the prompt has 256 tokens"),
+    ],
+)
+def test_a_mistake_gets_one_line(generate, flags, message):
+    status, out, err = generate("a", *flags)
+    assert status != 0 and out == ""
+    assert err.count("\n") == 1 and message in err
+
+
+@pytest.mark.parametrize("extra", ["transformers", "xgrammar"])
+def test_a_missing_extra_is_named(generate, extra, monkeypatch, tmp_path):
+    (tmp_path / "schema.json").write_text("{}")
+    monkeypatch.setitem(sys.modules, extra, None)
+    status, _, err = generate("a", "--json-schema", tmp_path / "schema.json")
+    assert (status, err) == (1, f"tokendraw: error: {extra} is not installed: pip install 'tokendraw[{extra}]'\n")
+
+
+def test_info_names_the_versions_the_device_and_the_path(capsys):
+    assert main(["info"]) == 0
+    facts = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
+    assert facts["tokendraw"] == tokendraw.__version__
+    assert torch.__version__.startswith(facts["torch"])
+    assert facts["path"].startswith("CUDA kernel" if facts["device"].startswith("cuda") else "native CPU code")
+
+
+def test_two_ranks_under_torchrun_print_one_processs_output_once(generate, folder, device):
+    arguments = ["a", "b", "c", "--json", "--max-tokens=6", "--temperature=1", "--seed=3", f"--device={device}"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    command = ["--nproc-per-node=2", "-m", "tokendraw", "generate", "--model", folder, "--dp-sampling", *arguments]
+    with subprocess.Popen([*torchrun, *command], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            out, _ = process.communicate(timeout=300 if device == "cpu" else 90)
+        finally:
+            process.terminate()  # unlike a kill, this lets torchrun end its workers
+    assert process.returncode == 0
+    expected = records(generate(*arguments)[1])
+    assert [record["tokens"] for record in records(out)] == [record["tokens"] for record in expected]

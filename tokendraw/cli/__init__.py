@@ -1,0 +1,47 @@
+"""The `tokendraw` command. Parsing loads no torch, so help and mistakes are answered at once."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import tokendraw
+from tokendraw.bench import command as bench
+from tokendraw.cli import generate, info
+
+_COMMANDS = {
+    "generate": (generate, "generate text with a model from the hub or a folder"),
+    "bench": (bench, "time the sampler on this machine, beside its rivals"),
+    "info": (info, "show the versions, the device and the path in use"),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status. TOKENDRAW_TRACEBACK=1 lets errors through."""
+    parser = _Parser(prog="tokendraw", description="Exact, reproducible sampling for LLM inference.")
+    parser.add_argument("--version", action="version", version=f"tokendraw {tokendraw.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, (module, summary) in _COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    args = parser.parse_args(argv)
+    try:
+        status: int = _COMMANDS[args.command][0].run(args)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # the reader has gone; spare Python's own flush at exit the same error
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (ImportError, OSError, RuntimeError, ValueError) as error:
+        if os.environ.get("TOKENDRAW_TRACEBACK") == "1":
+            raise
+        print("tokendraw: error:", *str(error).split(), file=sys.stderr)
+        return 1
+    return status
