@@ -1,0 +1,1 @@
+"""`tokendraw bench`: times tokendraw beside plain torch and FlashInfer on this machine."""
