@@ -1,6 +1,7 @@
 """Comparisons whose failures say which field, row and settings differ."""
 
 import dataclasses
+import reprlib
 
 import numpy as np
 import torch
@@ -30,7 +31,7 @@ def describe(arguments, request):
     shown = {}
     for name, value in arguments.items():
         if not isinstance(value, torch.Tensor):
-            shown[name] = value
+            shown[name] = reprlib.repr(value) if isinstance(value, list) else value
         elif name in ("logits", "probs", "vocab_mask") or value.dim() == 0 or request >= len(value):
             shown[name] = f"{value.dtype}{list(value.shape)} strides {value.stride()} offset {value.storage_offset()}"
         else:

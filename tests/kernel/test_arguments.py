@@ -28,20 +28,20 @@ FOR_ALL = [
     *[("top_k", value, ValueError) for value in (-2, zeros(5))],
     *[(name, value, ValueError) for name in ("top_p", "min_p") for value in (-0.1, 1.1, math.nan)],
     *[(name, value, TypeError) for name in ("temperature", "top_k", "top_p", "min_p") for value in ("1", [1] * 4)],
-    ("temperature", torch.ones(4, dtype=torch.complex64), (TypeError, ValueError)),
-    ("top_k", 2.5, (TypeError, ValueError)),
+    ("temperature", torch.ones(4, dtype=torch.complex64), TypeError),
+    ("top_k", 2.5, ValueError),
     *[("vocab_mask", value, TypeError) for value in (zeros(4, 2).long(), zeros(4, 40).bool(), [[1]] * 4)],
-    *[("vocab_mask", value, ValueError) for value in (zeros(3, 2), zeros(4, 1, 2))],
+    *[("vocab_mask", value, ValueError) for value in (zeros(3, 2), zeros(4, 2, 2))],
     *[("vocab_size", value, ValueError) for value in (0, -1, 41)],
     ("filter_order", "top_k_first", ValueError),
     ("logprobs_mode", "final", ValueError),
 ]
 FOR_DRAWS = [
-    *[("seed", value, TypeError) for value in (1.5, "1")],
     *[("seed", value, ValueError) for value in (2**64, -(2**63) - 1, zeros(3))],
     *[("position", value, ValueError) for value in (None, -1, 2**64, zeros(3))],
     *[(name, -1, ValueError) for name in ("logprobs", "max_kept")],
-    *[(name, 1.5, TypeError) for name in ("logprobs", "max_kept", "position")],
+    *[(name, 1.5, ValueError) for name in ("logprobs", "max_kept", "seed", "position")],
+    *[(name, "1", TypeError) for name in ("logprobs", "max_kept", "seed", "position")],
 ]
 CASES = [
     *[(function, *case) for function in GOOD for case in FOR_ALL],
@@ -86,6 +86,7 @@ def test_padding_may_reach_past_the_vocabulary_limit():
     assert sample(torch.zeros(1, 2**21 + 64), vocab_size=2**21, max_kept=0).kept_count == 2**21
 
 
+@pytest.mark.filterwarnings("error")
 def test_numpy_scalars_count_as_numbers():
     settings = dict(temperature=np.float32(0.5), top_k=np.int64(7), seed=np.uint64(2**63), position=np.int32(3))
     assert_same_bits(sample(LOGITS, **settings), sample(LOGITS, **{name: x.item() for name, x in settings.items()}))

@@ -35,7 +35,8 @@ def test_other_layouts(device):
 def test_one_row_and_no_rows(device):
     logits = rows.make("broad", 1, 50).to(device)
     batch = sample(logits, **DRAW)
-    assert_same_bits(sample(logits[0], **DRAW), select(batch, 0) | {"status": batch.status})
+    assert_same_bits(sample(logits[0], **DRAW), select(batch, 0))
+    assert sample(logits[0], **DRAW).tokens.shape == ()
     assert_same_bits(sample(logits[:0], **DRAW), select(batch, slice(0)))
 
 

@@ -104,7 +104,7 @@ def test_no_temporary_grows_with_the_vocabulary(function):
     assert torch.cuda.max_memory_allocated() - before < arguments["logits"].numel() // 16
 
 
-@pytest.mark.parametrize("function", CALLS)
+@pytest.mark.parametrize("function", [sample, verify, score])
 def test_it_compiles_into_one_graph(function, device):
     torch.compiler.reset()
     compiled = torch.compile(function, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager")

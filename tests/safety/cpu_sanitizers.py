@@ -1,0 +1,51 @@
+"""The CPU path, rebuilt with AddressSanitizer and UndefinedBehaviorSanitizer, passes its tests and random calls."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pybind11
+import pytest
+
+SOURCES = Path(__file__).parents[2] / "kernel" / "csrc"
+SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
+RANDOM_CALLS = 2000
+
+
+def test_the_cpu_path_is_clean(tmp_path):
+    library = tmp_path / "_C.so"
+    flags = ["-std=c++17", "-O1", "-g1", "-shared", "-fPIC", "-ffp-contract=off", "-DTOKENDRAW_CPU_ONLY", *SANITIZERS]
+    includes = [f"-I{path}" for path in (SOURCES, pybind11.get_include(), sysconfig.get_path("include"))]
+    sources = [SOURCES / "bindings.cc", *SOURCES.glob("cpu/*.cc")]
+    subprocess.run(["g++", *flags, *includes, *sources, "-o", library], check=True)
+
+    # Python is not instrumented, so the runtime must come first, and it must find the C++ library's exceptions.
+    runtimes = [
+        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    environment = os.environ | {"LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
+    assert subprocess.run([sys.executable, "-m", __name__, library], env=environment).returncode == 0
+
+
+def run_with(library):
+    spec = importlib.util.spec_from_file_location("tokendraw_kernel._C", library)
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+
+    from tests.kernel.random_calls import random_call
+    from tokendraw_kernel import native
+
+    assert native._C.__file__ == library
+    for seed in range(RANDOM_CALLS):
+        function, arguments, _ = random_call(seed)
+        function(**arguments)
+    print(f"\n{RANDOM_CALLS} random calls are clean")
+    return pytest.main(["tests/kernel", "-q", "-m", "not gpu", "-k", "not compile", "--capture=sys"])
+
+
+if __name__ == "__main__":
+    sys.exit(run_with(sys.argv[1]))

@@ -1,0 +1,85 @@
+"""The workload for compute-sanitizer: as few rows as reach every GPU kernel and each of its routes."""
+
+import sys
+import time
+
+import torch
+
+from tests.kernel import random_calls, rows, speculation
+from tests.kernel.checks import assert_same_bits
+from tokendraw_kernel import fused_topk_topp_renorm, gather_and_expand_scalars, min_p_renorm_prob, sample, score, verify
+from tokendraw_kernel.native import forced_schedule
+
+VOCAB = 9001  # odd, and more than the longest list that the kernel sorts
+EVERYTHING = dict(logprobs=5, max_kept=300)
+# A kind of row with (temperature, top_k, top_p, min_p): small and huge kept sets, mass ties, and failures.
+ROUTES = [
+    ("peaked", 0.0, 0, 1.0, 0.0),
+    ("peaked", 1.0, 0, 1.0, 0.0),
+    ("peaked", 0.7, 50, 0.9, 0.0),
+    ("peaked", 1.0, 0, 0.95, 0.0),
+    ("broad", 1.0, 0, 1.0, 0.05),
+    ("flat", 1.0, 0, 0.9, 0.0),
+    ("flat", 1.0, 5000, 0.5, 0.001),
+    ("all_equal", 1.0, 20, 0.9, 0.0),
+    ("ascending", 1.0, 1000, 1.0, 0.0),
+    ("mostly_banned", 1.0, 50, 0.9, 0.0),
+    ("nan", 1.0, 50, 0.9, 0.0),
+    ("empty", 1.0, 0, 1.0, 0.0),
+]
+
+
+def batch(dtype, routes=ROUTES, vocab=VOCAB):
+    kinds, *columns = zip(*routes, strict=True)
+    logits = torch.cat([rows.make(kind, 1, vocab, dtype, seed) for seed, kind in enumerate(kinds)])
+    return dict(logits=logits, **dict(zip(rows.SETTING_NAMES, map(torch.tensor, columns), strict=True)))
+
+
+def native_calls():
+    """(function, arguments, schedule)"""
+    noise, mask = dict(seed=1, position=2), rows.random_mask(len(ROUTES), VOCAB)
+    for cluster, dtype in zip([1, 2, 4], rows.DTYPES, strict=True):
+        arguments, schedule = batch(dtype), dict(cluster=cluster)
+        yield sample, arguments | noise, schedule
+        mode = ["raw", "processed"][cluster == 2]
+        yield sample, arguments | noise | EVERYTHING | dict(vocab_mask=mask, logprobs_mode=mode), schedule
+    yield sample, batch(torch.bfloat16, ROUTES[2:8:3], 20_000) | noise | EVERYTHING, dict(cluster=16)
+    yield sample, batch(torch.bfloat16, ROUTES[2:3], 2**20) | noise, dict(cluster=1)  # spills to a workspace
+
+    arguments = batch(torch.float32)
+    yield score, arguments | dict(token_ids=torch.tensor([[0, VOCAB - 1, -1]] * len(ROUTES))), dict(cluster=2)
+    cuts = dict(probs=arguments["logits"].softmax(1), top_ks=arguments["top_k"], top_ps=arguments["top_p"])
+    for walk, cluster in [(True, 2), (False, 1)]:
+        schedule = dict(cluster=cluster, walk=walk)
+        yield fused_topk_topp_renorm, cuts, schedule
+        tree = speculation.speculative_call(arguments["logits"], 4, tree=True, seed=19, logprobs=2)
+        yield verify, speculation.packed(tree, torch.tensor([4, 0, 3])), schedule
+        logits = rows.make("peaked", 6, 1003)
+        yield *random_calls.decode_call(random_calls.Dice(cluster), logits, n=2 if walk else 1), schedule
+
+
+def check_triton_kernels(device):
+    probs = rows.one_of_each(VOCAB).softmax(1)
+    min_p = torch.linspace(0, 1, len(probs))
+    torch.testing.assert_close(
+        min_p_renorm_prob(probs.to(device), min_p.to(device)).cpu(), min_p_renorm_prob(probs, min_p)
+    )
+    pools = rows.settings(5)
+    pools |= dict(index=torch.tensor([4, -1, 0, 5, 2**30]).int(), top_k=pools["top_k"].int(), n=3)
+    pools["offsets"] = pools.pop("position")
+    got, want = gather_and_expand_scalars(**rows.moved(pools, device)), gather_and_expand_scalars(**pools)
+    torch.testing.assert_close(got, want, check_device=False, equal_nan=True)
+
+
+def main(device="cuda"):
+    start = time.monotonic()
+    for function, arguments, schedule in native_calls():
+        with forced_schedule(**schedule):
+            assert_same_bits(function(**rows.moved(arguments, device)), function(**arguments), arguments)
+        print(f"{function.__name__} {time.monotonic() - start:.0f}s", end=", ")
+    check_triton_kernels(device)
+    print(f"Triton kernels {time.monotonic() - start:.0f}s")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
