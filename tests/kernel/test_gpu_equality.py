@@ -74,6 +74,12 @@ def test_huge_vocabularies(vocab, dtype):
     report(found)
 
 
+def test_thread_blocks_that_spill_take_several_rows_in_turn():
+    logits = rows.make("peaked", 1, 2**20, torch.bfloat16).expand(300, -1)
+    arguments = dict(logits=logits, **rows.settings(300), logprobs=2)
+    report(mismatches(sample, arguments, clusters=[1]))
+
+
 @pytest.mark.parametrize("requests", [1, 3, 8, 17, 40, 70, 133, 300, 1100])
 def test_batch_sizes(requests):
     arguments = dict(logits=rows.make("peaked", requests, 20_000, torch.bfloat16), **rows.settings(requests, 19))
@@ -94,6 +100,11 @@ def test_verify(layout, vocab, n, dtype):
             arguments = speculation.packed(arguments, torch.arange(24) * 5 % (n + 1))
         found += mismatches(verify, arguments | OUTPUTS[name], walks=(True, False), label=name)
     report(found)
+
+
+def test_verify_on_more_requests_than_the_card_runs_at_once():
+    arguments = speculation.speculative_call(rows.make("peaked", 2400, 5000, torch.bfloat16), 4, logprobs=1)
+    report(mismatches(verify, arguments, clusters=[2], walks=(True, False)))
 
 
 @pytest.mark.parametrize("vocab", [3, 1003, 50_257])

@@ -105,8 +105,10 @@ def test_dependent_launch_waits_for_the_kernel_before_it():
     probs, *cuts = mixed_batch(151_936, "cuda")
 
     def chain(probs, cuts):
-        for _ in range(20):
-            probs = fused_topk_topp_renorm(fused_topk_topp_renorm(probs.flip(0), *cuts), *cuts)
+        for _ in range(5):
+            probs = fused_topk_topp_renorm(probs.flip(0), *cuts)
+            for _ in range(2):
+                fused_topk_topp_renorm(probs, *cuts, out=probs)
         return probs
 
     assert_same_bits(chain(probs, cuts), chain(probs.cpu(), [cut.cpu() for cut in cuts]))

@@ -21,6 +21,8 @@ ROUTES = [
     ("broad", 1.0, 0, 1.0, 0.05),
     ("flat", 1.0, 0, 0.9, 0.0),
     ("flat", 1.0, 5000, 0.5, 0.001),
+    ("flat", 1.0, 0, 1e-4, 0.0),
+    ("broad", 1.0, 200, 0.9, 0.0),
     ("all_equal", 1.0, 20, 0.9, 0.0),
     ("ascending", 1.0, 1000, 1.0, 0.0),
     ("mostly_banned", 1.0, 50, 0.9, 0.0),
@@ -48,10 +50,11 @@ def native_calls():
 
     arguments = batch(torch.float32)
     yield score, arguments | dict(token_ids=torch.tensor([[0, VOCAB - 1, -1]] * len(ROUTES))), dict(cluster=2)
-    cuts = dict(probs=arguments["logits"].softmax(1), top_ks=arguments["top_k"], top_ps=arguments["top_p"])
+    cuts = dict(top_ks=arguments["top_k"], top_ps=arguments["top_p"])
     for walk, cluster in [(True, 2), (False, 1)]:
         schedule = dict(cluster=cluster, walk=walk)
-        yield fused_topk_topp_renorm, cuts, schedule
+        width = VOCAB - VOCAB % 8 if walk else VOCAB  # aligned rows are written with wider stores
+        yield fused_topk_topp_renorm, cuts | dict(probs=arguments["logits"][:, :width].softmax(1)), schedule
         tree = speculation.speculative_call(arguments["logits"], 4, tree=True, seed=19, logprobs=2)
         yield verify, speculation.packed(tree, torch.tensor([4, 0, 3])), schedule
         logits = rows.make("peaked", 6, 1003)
