@@ -53,10 +53,8 @@ def integers(name: str, values: Any) -> tuple[int, ...]:
         values = values.tolist()
     if not isinstance(values, Iterable) or isinstance(values, str | bytes | Mapping):
         raise refusal(name, values, "a list of integers")
-    values = tuple(values)
-    if set(map(type, values)) <= {int}:  # spares a long prompt the check of each id in Python
-        return values
-    return tuple(integer(f"each entry of {name}", value) for value in values)
+    entry = f"each entry of {name}"
+    return tuple(value if type(value) is int else integer(entry, value) for value in values)
 
 
 def ranks(name: str, values: Any) -> tuple[int, ...]:

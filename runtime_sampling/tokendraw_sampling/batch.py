@@ -51,6 +51,8 @@ class Step:
             stated = torch.device(self.stated_device)
             if stated.type != device.type or stated.index not in (None, device.index or 0):
                 raise ValueError(f"sampling_info.device must be the backend's device {device}, got {stated}")
+        if self.vocab_size < 1:
+            raise ValueError(f"sampling_info.vocab_size must be at least 1, got {self.vocab_size}")
         check_slots(self.slots, config, device)
         if self.candidates is None:
             return

@@ -12,9 +12,10 @@ from tokendraw_kernel import SamplingResult, Status
 from tokendraw_sampling.backend import SamplingBackend
 from tokendraw_sampling.batch import Step, check_slots
 from tokendraw_sampling.batch_dp import padded_rows
-from tokendraw_sampling.probabilities import GREEDY_BELOW, filter_probs, scale_logits
+from tokendraw_sampling.probabilities import filter_probs, scale_logits
 from tokendraw_sampling.rejection import flip_coins, verify_chain
 
+_GREEDY_BELOW = 1e-5
 _USE_FUSED = 'create_backend(config, name="fused")'
 
 
@@ -66,8 +67,39 @@ class FlashInferSamplingBackend(SamplingBackend):
             raise ValueError(f"the flashinfer backend cannot honour {', '.join(names)}; use {_USE_FUSED}")
 
     def _draw(self, step: Step) -> SamplingResult:
-        logits, mask = self._checked_rows(step)
+        logits, mask = _checked_rows(step, self.device)
         requests, n = len(step.slots), step.rows_per_request
+        sink = self.config.max_req_pool_size
+        is_padding = (step.slots == -1) | (step.slots == sink)
+        is_unknown = (step.slots < -1) | (step.slots > sink)
+
+        # A greedy pass finds each row's status, its best token and, if they are wanted, its raw top logprobs.
+        best = _greedy(logits, mask, self._logprobs if self.config.logprobs_mode == "raw" else None)
+        row_status = best.status.view(requests, n).masked_fill(is_unknown[:, None], Status.BAD_SETTING)
+        is_void = (row_status != Status.OK) | is_padding[:, None]
+        probs, seeds, positions = self._distributions(step, logits, mask, best)
+
+        if step.candidates is None:
+            tokens = self._sample(probs, seeds, positions, step.first_request).masked_fill(is_void[:, 0], 0)
+            last = torch.zeros_like(step.slots, dtype=torch.int64)
+        else:
+            chains = probs.masked_fill_(is_void.view(-1, 1), 0).view(requests, n, logits.shape[1])
+            tokens, last = self._verify(chains, step.candidates, step.first_request)
+
+        status = row_status.gather(1, last[:, None])[:, 0].masked_fill(is_padding, Status.OK)
+        lengths = (last + 1).masked_fill(is_padding, 0).int()
+        columns = torch.arange(n, dtype=torch.int32, device=self.device)
+        emitted = columns < lengths[:, None]
+        path = None if step.candidates is None else torch.where(emitted, columns, -1)
+        result = SamplingResult(tokens=tokens, status=status, accept_length=lengths, accept_index=path)
+        if self._logprobs is not None:
+            self._add_logprobs(result, logits, probs, best, scored=(emitted & ~is_void).flatten())
+        return result
+
+    def _distributions(
+        self, step: Step, logits: Tensor, mask: Tensor | None, best: SamplingResult
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Each row's final probabilities, seed and position. `sample` and `verify` share it, so they filter alike."""
         temperature, top_k, top_p, min_p, seeds, positions = kernel.gather_and_expand_scalars(
             step.slots,
             temperature=self._temperature_pool,
@@ -76,57 +108,14 @@ class FlashInferSamplingBackend(SamplingBackend):
             min_p=self._min_p_pool,
             seed=self.seeds,
             offsets=self.positions,
-            n=n,
+            n=step.rows_per_request,
         )
         assert min_p is not None and seeds is not None and positions is not None
-
-        # One greedy pass finds each row's status and best token. Neither a greedy row nor a bad one needs more, so
-        # both reach FlashInfer as a single token, and it never sees a NaN.
-        best = _greedy(logits, mask, self._logprobs if self.config.logprobs_mode == "raw" else None)
-        sink = self.config.max_req_pool_size
-        is_unknown = (step.slots < -1) | (step.slots > sink)
-        row_status = best.status.view(requests, n).masked_fill(is_unknown[:, None], Status.BAD_SETTING)
-        is_bad = row_status.flatten() != Status.OK
-        is_decided = is_bad | (temperature < GREEDY_BELOW) | (top_k == 1) | step.greedy
-        only = torch.where(is_decided, best.tokens, -1)
-        scaled = scale_logits(logits, mask, temperature, only)
-        probs = self._flashinfer.softmax(scaled) if requests else scaled
-        probs = filter_probs(probs, top_k, top_p, min_p, self.config.filter_order)
-
-        is_padding = (step.slots == -1) | (step.slots == sink)
-        gives_nothing = (row_status != Status.OK) | is_padding[:, None]
-        if step.candidates is None:
-            tokens = self._sample(probs, seeds, positions, step.first_request)[:, None].masked_fill(gives_nothing, 0)
-            last = torch.zeros_like(step.slots, dtype=torch.int64)
-        else:
-            probs.masked_fill_(gives_nothing.view(-1, 1), 0)
-            tokens, last = self._verify(probs.view(requests, n, logits.shape[1]), step.candidates, step.first_request)
-
-        status = row_status.gather(1, last[:, None])[:, 0].masked_fill(is_padding, Status.OK)
-        lengths = (last + 1).masked_fill(is_padding, 0).int()
-        result = SamplingResult(tokens=tokens.view(requests) if step.candidates is None else tokens, status=status)
-        result.accept_length = lengths
-        columns = torch.arange(n, dtype=torch.int32, device=self.device)
-        emitted = columns < lengths[:, None]
-        if step.candidates is not None:
-            result.accept_index = torch.where(emitted, columns, -1)
-        if self._logprobs is not None:
-            self._add_logprobs(result, logits, probs, best, scored=(emitted & ~gives_nothing).flatten())
-        return result
-
-    def _checked_rows(self, step: Step) -> tuple[Tensor, Tensor | None]:
-        """The logits of the real vocabulary and the mask, both with one row per token."""
-        for name, value in (("parents", step.parents), ("row_starts", step.row_starts)):
-            if value is not None:
-                raise ValueError(f"the flashinfer backend cannot honour {name}; use {_USE_FUSED}")
-        logits, rows = step.logits, len(step.slots) * step.rows_per_request
-        if logits.shape[:-1].numel() != rows or logits.shape[-1] < step.vocab_size or logits.device != self.device:
-            raise ValueError(
-                f"next_token_logits must have {rows} rows of at least {step.vocab_size} columns on {self.device}, "
-                f"got shape {list(logits.shape)} on {logits.device}"
-            )
-        mask = None if step.vocab_mask is None else torch.atleast_2d(step.vocab_mask).flatten(0, -2)
-        return logits.detach().reshape(rows, logits.shape[-1])[:, : step.vocab_size], mask
+        # Bad rows, like greedy ones, reach FlashInfer as a single token, so it never sees a NaN.
+        is_decided = (best.status != Status.OK) | (temperature < _GREEDY_BELOW) | (top_k == 1) | bool(step.greedy)
+        scaled = scale_logits(logits, mask, temperature, only=torch.where(is_decided, best.tokens, -1))
+        probs = self._flashinfer.softmax(scaled) if len(scaled) else scaled
+        return filter_probs(probs, top_k, top_p, min_p, self.config.filter_order), seeds, positions
 
     def _sample(self, probs: Tensor, seeds: Tensor, positions: Tensor, first_request: int) -> Tensor:
         if not len(probs):
@@ -161,6 +150,21 @@ class FlashInferSamplingBackend(SamplingBackend):
             assert top.top_ids is not None and top.top_logprobs is not None
             result.top_ids = torch.where(scored[:, None], top.top_ids, -1).view(*shape, self._logprobs)
             result.top_logprobs = torch.where(scored[:, None], top.top_logprobs, 0).view(*shape, self._logprobs)
+
+
+def _checked_rows(step: Step, device: torch.device) -> tuple[Tensor, Tensor | None]:
+    """The logits of the real vocabulary and the mask, both with one row per token."""
+    for name, value in (("parents", step.parents), ("row_starts", step.row_starts)):
+        if value is not None:
+            raise ValueError(f"the flashinfer backend cannot honour {name}; use {_USE_FUSED}")
+    logits, rows = step.logits, len(step.slots) * step.rows_per_request
+    if logits.shape[:-1].numel() != rows or logits.shape[-1] < step.vocab_size or logits.device != device:
+        raise ValueError(
+            f"next_token_logits must have {rows} rows of at least {step.vocab_size} columns on {device}, "
+            f"got shape {list(logits.shape)} on {logits.device}"
+        )
+    mask = None if step.vocab_mask is None else torch.atleast_2d(step.vocab_mask).flatten(0, -2)
+    return logits.detach().reshape(rows, logits.shape[-1])[:, : step.vocab_size], mask
 
 
 def _greedy(logits: Tensor, mask: Tensor | None, logprobs: int | None) -> SamplingResult:

@@ -61,7 +61,7 @@ class LogitsExchange:
 
         # Each rank's columns arrive as a block. What was sent is no longer needed, so its buffer takes the whole rows.
         size = plan.tp_size
-        whole = staging.view(rows // size, size, self._shard)
+        whole: torch.Tensor = staging.view(rows // size, size, self._shard)
         return whole.copy_(received.view(size, rows // size, self._shard).transpose(0, 1)).flatten(1)
 
     def _buffers_for(self, logits: torch.Tensor) -> torch.Tensor:

@@ -5,8 +5,6 @@ from torch import Tensor
 
 from tokendraw_kernel import fused_topk_topp_renorm, min_p_renorm_prob
 
-GREEDY_BELOW = 1e-5
-
 
 def scale_logits(logits: Tensor, vocab_mask: Tensor | None, temperature: Tensor, only: Tensor) -> Tensor:
     """Float32 `(x - max) / temperature` for a softmax, with -inf for what the mask bans.

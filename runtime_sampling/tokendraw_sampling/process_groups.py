@@ -1,8 +1,10 @@
 """torch.distributed groups, found by their ranks so that configs can stay plain data."""
 
+import functools
 import weakref
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any
 
 import torch.distributed as dist
 
@@ -29,12 +31,15 @@ class ProcessGroupManager:
         if _key(ranks, "device") not in self._groups:
             # torch names a subgroup after the count of groups that this process is in, and members hang if their
             # names differ. So an outsider keeps its count level by making a group of one.
-            members = ranks if is_member else (dist.get_rank(),)
-            local = ranks != world
-            options = {"timeout": timeout or _world_timeout(), "use_local_synchronization": local}
-            group = dist.new_group(members, **options) if local or timeout else dist.group.WORLD
-            is_gloo = "cpu:gloo" in dist.get_backend_config(group)
-            self._groups[_key(ranks, "host")] = group if is_gloo else dist.new_group(members, backend="gloo", **options)
+            new_group = functools.partial(
+                dist.new_group,
+                ranks if is_member else (dist.get_rank(),),
+                timeout=timeout or _world_timeout(),
+                use_local_synchronization=ranks != world,
+            )
+            group = _world() if ranks == world and timeout is None else new_group()
+            has_gloo = "cpu:gloo" in dist.get_backend_config(group)
+            self._groups[_key(ranks, "host")] = group if has_gloo else new_group(backend="gloo")
             self._groups[_key(ranks, "device")] = group
         return self.get_process_group(ranks) if is_member else None
 
@@ -52,14 +57,19 @@ class ProcessGroupManager:
         return self._groups[_key(ranks, "host" if host else "device")]
 
 
+def _world() -> dist.ProcessGroup:
+    assert dist.group.WORLD is not None
+    return dist.group.WORLD
+
+
 def _key(ranks: Sequence[int], kind: str) -> object:
-    return weakref.ref(dist.group.WORLD), tuple(ranks), kind
+    return weakref.ref(_world()), tuple(ranks), kind
 
 
 def _world_timeout() -> timedelta:
     """`new_group` would otherwise wait its own 10 or 30 minutes, and torch has no public way to ask."""
-    world = dist.group.WORLD
-    timeout: timedelta = world._get_backend(world._device_types[0]).options._timeout
+    backend: Any = _world()._get_backend(_world()._device_types[0])
+    timeout: timedelta = backend.options._timeout
     return timeout
 
 

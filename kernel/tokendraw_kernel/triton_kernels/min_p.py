@@ -27,7 +27,7 @@ def min_p_kernel(probs: tl.tensor, min_ps: tl.tensor, out: tl.tensor, vocab: tl.
     peak = tl.max(peaks)
     min_p = tl.load(min_ps + row).to(tl.float32)
     usable = (peak > 0) & (peak < float("inf")) & (min_p >= 0) & (min_p <= 1)
-    cut = min_p * peak
+    cut = tl.where(usable, min_p * peak, float("nan"))  # nothing passes a cut of NaN
 
     masses = tl.zeros([BLOCK], tl.float32)
     for start in range(0, vocab, BLOCK):
@@ -37,4 +37,4 @@ def min_p_kernel(probs: tl.tensor, min_ps: tl.tensor, out: tl.tensor, vocab: tl.
 
     for start in range(0, vocab, BLOCK):
         p = _load(probs, start + lanes, vocab)
-        tl.store(out + start + lanes, tl.where(usable & (p >= cut), p / mass, 0.0), mask=start + lanes < vocab)
+        tl.store(out + start + lanes, tl.where(p >= cut, p / mass, 0.0), mask=start + lanes < vocab)
