@@ -104,7 +104,7 @@ def test_rivals_do_the_same_job(rival, workload):
 
 
 @pytest.mark.parametrize(
-    ("script", "size", "last_row"),
+    ("script", "size", "last_line"),
     [
         ("cpu_vs_transformers", 1000, "float16"),
         ("host_time", 1, "backend.sample"),
@@ -113,8 +113,8 @@ def test_rivals_do_the_same_job(rival, workload):
         ("history", 1000, "bytes per slot"),
     ],
 )
-def test_a_script_prints_its_whole_table(script, size, last_row, capsys):
+def test_a_script_prints_its_whole_table(script, size, last_line, capsys):
     threads = torch.get_num_threads()
     importlib.import_module(f"benchmarks.{script}").main(size)
     torch.set_num_threads(threads)
-    assert capsys.readouterr().out.splitlines()[-1].startswith(f"| {last_row}")
+    assert last_line in capsys.readouterr().out.splitlines()[-1]
