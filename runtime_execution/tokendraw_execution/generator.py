@@ -136,6 +136,8 @@ class Generator:
     def _encode(self, prompt: str, chat: bool) -> list[int]:
         if not isinstance(prompt, str):
             raise TypeError(f"a prompt must be a string, not {type(prompt).__name__}; Runner takes token ids")
+        if any("\ud800" <= letter <= "\udfff" for letter in prompt):  # how Python keeps bytes it could not decode
+            raise ValueError(f"the prompt {prompt[:40]!r} is not valid Unicode")
         templated = bool(chat and self.tokenizer.chat_template)
         if templated:
             messages = [{"role": "user", "content": prompt}]
@@ -153,7 +155,7 @@ class Generator:
             return
         if violation := grammar.violation(text):
             cut_short = f"the JSON was still incomplete after {len(tokens)} tokens; allow more"
-            completion.fail(cut_short if completion.finish_reason == "length" else f"schema violated at {violation}")
+            completion.fail(cut_short if completion.finish_reason == "length" else f"schema check failed: {violation}")
 
 
 def _nth(params: SamplingParams, index: int) -> SamplingParams:

@@ -24,8 +24,10 @@ class JsonGrammar:
             validator_type.check_schema(schema)
         except jsonschema.SchemaError as error:
             raise ValueError(f"the JSON schema is invalid at {error.json_path}: {error.message}") from error
+        referencing = require("referencing", "xgrammar")
+        self._unresolvable: type[Exception] = referencing.exceptions.Unresolvable
         # An empty registry, so that a `$ref` is never fetched from the network.
-        self._validator = validator_type(schema, registry=require("referencing", "xgrammar").Registry())
+        self._validator = validator_type(schema, registry=referencing.Registry())
         tokens = xgrammar.TokenizerInfo.from_huggingface(
             tokenizer, vocab_size=vocab_size, stop_token_ids=list(stop_ids)
         )
@@ -44,8 +46,8 @@ class JsonGrammar:
         """Why `text` breaks the schema, if it does. xgrammar skips some keywords, such as `uniqueItems`."""
         try:
             error = next(self._validator.iter_errors(json.loads(text)), None)
-        except json.JSONDecodeError as malformed:
-            return str(malformed)
+        except (json.JSONDecodeError, self._unresolvable) as obstacle:
+            return str(obstacle)
         return None if error is None else f"{error.json_path}: {error.message}"
 
 

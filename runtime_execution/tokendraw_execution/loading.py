@@ -1,5 +1,6 @@
 """Models and tokenizers from the hub or a folder, with errors a user can act on."""
 
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +37,8 @@ def load(name: str, device: torch.device, dtype: torch.dtype | None) -> tuple[An
     check_supported(config)  # before any weights are downloaded
     with _explained(name):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers makes up when the files are missing
+            raise FileNotFoundError("it has no tokenizer")
         precision = dtype or (torch.float32 if device.type == "cpu" else "auto")
         model, report = transformers.AutoModelForCausalLM.from_pretrained(
             name, config=config, dtype=precision, trust_remote_code=False, output_loading_info=True
@@ -50,6 +53,6 @@ def _explained(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the hub client, safetensors and tokenizers each have their own kinds
-        cause = str(error).strip().partition("\n")[0]
+        cause = textwrap.shorten(str(error), 300)
         hint = "" if Path(name).is_dir() else ", which is not a folder, from the hub"
         raise OSError(f"cannot load model {name!r}{hint}: {cause}") from error

@@ -80,11 +80,9 @@ class LogitsProcessor(torch.nn.Module):
 
     def configure_dp_logits_layout(self, runtime: DpSamplingRuntimeConfig) -> None:
         """Turns Batch-DP on or off. Give the backend's `configure_dp_sampling` the same `runtime`."""
-        if runtime.enabled:
-            topology = runtime.topology
-            theirs = topology and (topology.tp_rank, topology.tp_size, not topology.skip_all_gather)
-            ours = (self.tp_rank, self.tp_size, self.sharded)
-            if theirs is None or theirs[:2] != ours[:2] or (self.tp_size > 1 and theirs != ours):
+        if runtime.enabled and (topology := runtime.topology):
+            theirs = (topology.tp_rank, topology.tp_size, topology.tp_size > 1 and not topology.skip_all_gather)
+            if theirs != (ours := (self.tp_rank, self.tp_size, self.sharded)):
                 raise ValueError(f"the runtime's (tp_rank, tp_size, sharded head) is {theirs}, but ours is {ours}")
         self._exchange = LogitsExchange(runtime) if runtime.enabled and self.sharded else None
         self._runtime = runtime

@@ -12,7 +12,7 @@ from tests.runtime_execution.models import (
     tiny_model,
     tokens_of,
 )
-from tokendraw_config import SamplingBackendConfig
+from tokendraw_config import SamplingBackendConfig, SamplingParams
 from tokendraw_execution import Batch, CudaGraphWrapper, ForwardContext, ForwardMode
 
 SINK = 9
@@ -154,3 +154,12 @@ def test_capturing_changes_no_live_request():
     decoder.graphs.capture(decoder._attention.context(ForwardMode.DECODE, 1, 1))
     runner.run()
     assert tokens_of(completions) == tokens_of(complete(new_runner(model), PROMPTS[:4]))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("drafter", ["none", "model"])
+def test_the_flashinfer_backend_replays_the_same_greedy_tokens(drafter):
+    pytest.importorskip("flashinfer.sampling")
+    model, greedy = tiny_model(device="cuda"), SamplingParams(temperature=0)
+    runner = new_runner(model, backend="flashinfer", **drafter_options(drafter, "cuda"))
+    assert tokens_of(complete(runner, params=greedy)) == tokens_of(complete(new_runner(model), params=greedy))

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import transformers
 
-from tests.runtime_execution.models import EOS, save_tiny_model, tokens_of, transformers_greedy
+from tests.runtime_execution.models import EOS, save_tiny_model, tiny_model, tokens_of, transformers_greedy
 from tokendraw_config import SamplingParams
 from tokendraw_execution import Generator
 
@@ -64,6 +64,9 @@ def test_models_that_cannot_be_used_are_refused(tmp_path):
     transformers.AutoConfig.from_pretrained(target, num_hidden_layers=3).save_pretrained(target)
     with pytest.raises(OSError, match="checkpoint lacks model.layers.2"):
         Generator(target, device="cpu")
+    tiny_model("gpt2").save_pretrained(tmp_path / "bare")
+    with pytest.raises(OSError, match="no tokenizer"):
+        Generator(tmp_path / "bare", device="cpu")
     Path(other, "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(OSError, match="cannot load model"):
         Generator(other, device="cpu")

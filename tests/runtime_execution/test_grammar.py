@@ -59,6 +59,7 @@ def test_a_grammar_binds_only_its_own_request(folder):
     ("schema", "max_tokens", "message"),
     [
         (SCHEMA, 5, "incomplete after 5 tokens"),
+        ({"const": 1, "not": {"$ref": "other.json"}}, 5, "other.json"),
         ({"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True}, 20, "unique"),
     ],
 )

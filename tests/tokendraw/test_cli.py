@@ -73,6 +73,12 @@ def test_flags_override_the_file_which_overrides_the_model(generate, folder, tmp
     assert tokens("--settings", file, "--seed", 2, "--max-tokens", 7) == expected
 
 
+def test_stop_strings_in_the_file_get_a_warning(generate, tmp_path):
+    (tmp_path / "body.json").write_text('{"stop": ["."], "max_tokens": 1}')
+    status, _, err = generate("a", "--settings", tmp_path / "body.json")
+    assert status == 0 and "warning: 'stop'" in err
+
+
 def test_json_has_one_record_per_completion(generate):
     found = records(generate("a", "b", "-n", 2, "--json", "--logprobs", 2, "--max-tokens", 3, "--seed", 9)[1])
     assert [(record["prompt"], record["index"]) for record in found] == [("a", 0), ("a", 1), ("b", 0), ("b", 1)]
@@ -114,6 +120,7 @@ def test_a_json_schema_shapes_the_output_and_a_cut_off_one_fails(generate, tmp_p
         (["--draft-tokens", 2], "needs --draft-model or --draft-lookup"),
         (["--dp-sampling"], "torchrun"),
         (["--backend", "flashinfer"], "fused"),
+        (["\udcff"], "not valid Unicode"),
         (["b" * 256], "the prompt has 256 tokens"),
     ],
 )

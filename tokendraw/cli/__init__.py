@@ -39,9 +39,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has gone; spare Python's own flush at exit the same error
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except (ImportError, OSError, RuntimeError, ValueError) as error:
+    except Exception as error:
         if os.environ.get("TOKENDRAW_TRACEBACK") == "1":
             raise
-        print("tokendraw: error:", *str(error).split(), file=sys.stderr)
+        explained = isinstance(error, ImportError | OSError | RuntimeError | ValueError)
+        print("tokendraw: error:", *(str(error) if explained else repr(error)).split(), file=sys.stderr)
         return 1
     return status
