@@ -26,7 +26,6 @@ void fields(py::handle item, T&... values) {
 void record(py::handle h, Integers& v) { fields(h, v.data, v.wide); }
 void record(py::handle h, Matrix& v) { fields(h, v.data, v.dtype, v.rows, v.stride, v.vocab); }
 void record(py::handle h, Mask& v) { fields(h, v.data, v.stride, v.words); }
-void record(py::handle h, Settings& v) { fields(h, v.temperature, v.top_k, v.top_p, v.min_p, v.seed, v.position); }
 void record(py::handle h, Batch& v) { fields(h, v.requests, v.columns, v.ids, v.parents, v.row_starts, v.slots); }
 void record(py::handle h, Options& v) { fields(h, v.order, v.all_greedy, v.processed, v.top_n, v.max_kept); }
 void record(py::handle h, Tables& v) { fields(h, v.entries, v.hints, v.biases); }
@@ -34,12 +33,17 @@ void record(py::handle h, Pool& v) { fields(h, v.slots, v.vocab, v.max_biases, v
 
 void record(py::handle h, Column& v) {
   if (PyFloat_Check(h.ptr())) {
-    v = {nullptr, 0, Dtype::kF64, bit_cast<uint64_t>(h.cast<double>())};
+    v = {nullptr, 0, Dtype::kF32, bit_cast<uint32_t>(float(h.cast<double>()))};
   } else if (PyLong_Check(h.ptr())) {
     v = {nullptr, 0, Dtype::kI64, PyLong_AsUnsignedLongLongMask(h.ptr())};
   } else {
     fields(h, v.data, v.stride, v.dtype);
   }
+}
+
+void record(py::handle h, Settings& v) {
+  Column* c = v.columns;
+  fields(h, c[kTemperature], c[kTopK], c[kTopP], c[kMinP], c[kSeed], c[kPosition]);
 }
 
 void record(py::handle h, Outputs& v) {

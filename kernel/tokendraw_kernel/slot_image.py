@@ -12,6 +12,7 @@ GROUP = 8  # hints per word
 _IN_PROMPT, _ONE_OUTPUT = 1, 2
 _STOP, _BIASED, _BANNED = 1 << 29, 1 << 30, 1 << 31
 _HINT_BANNED, _HINT_SEE_ENTRY = 14, 15
+_FLOAT32_MAX = 2.0**128 - 2.0**104
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,9 @@ class SlotImage:
 
 
 def pack_rules(repetition: float, frequency: float, presence: float, edits: bool, stop_until: int) -> bytes:
-    return struct.pack("<fffiqq", repetition, frequency, presence, edits, stop_until, 0)
+    (repetition,) = struct.unpack("<f", struct.pack("<f", repetition))
+    inverse = min(1 / repetition, _FLOAT32_MAX)
+    return struct.pack("<ffffqii", repetition, inverse, frequency, presence, stop_until, edits, 0)
 
 
 def encode(

@@ -6,69 +6,77 @@
 
 namespace tokendraw {
 
+// Scratch that the crew shares.
 struct Path {
-  Status status;
+  int drawn[kMaxColumns];     // each column's token, or minus its status
+  int next[kMaxColumns];      // each column's accepted child, or -1
+  bool fits[kMaxColumns];     // whether its parent is allowed
+  int columns[kMaxColumns];   // the accepted path
   int length;
-  int columns[kMaxColumns];
+  Status status;
 };
 
-TD_SHARED bool is_tree(const Job& job, const Request& request) {
-  if (!job.batch.parents) return true;
-  bool valid = parent_of(job, request, 0) == -1;
-  for (int column = 1; column < request.columns; ++column) {
-    const int64_t parent = parent_of(job, request, column);
-    const bool padding = parent == -1 && job.batch.ids[request.first_cell + column] < 0;
-    valid &= padding || (parent >= 0 && parent < column);
-  }
-  return valid;
+TD_SHARED bool fits_tree(const Job& job, const Request& request, int column) {
+  const int64_t parent = parent_of(job, request, column);
+  if (parent == -1) return column == 0 || job.batch.ids[request.first_cell + column] < 0;  // the root, or padding
+  return parent >= 0 && parent < column;
 }
 
-TD_SHARED void find_path(const Job& job, int index, Path& path) {
-  const Request request = locate(job, index);
-  Status status = Status::kOk;
-  int length = 0;
-  if (request.presence == Presence::kLive && is_tree(job, request)) {
-    for (int column = 0; column >= 0;) {
-      const int token = job.out.tokens[request.first_cell + column];
-      path.columns[length++] = column;
-      if (token < 0) status = Status(-token);
-      column = accepted_child(job, request, column, token);
-    }
-  } else if (request.presence != Presence::kAbsent) {
-    status = Status::kBadSetting;
+TD_SHARED void follow(const Job& job, const Request& request, Path& path) {
+  bool valid = request.presence == Presence::kLive;
+  TD_ROLLED for (int column = 0; job.batch.parents && column < request.columns; ++column) valid &= path.fits[column];
+  int length = 0, last = 0;
+  TD_ROLLED for (int column = valid ? 0 : -1; column >= 0; column = path.next[column]) path.columns[length++] = last = column;
+  path.status = valid && path.drawn[last] < 0 ? Status(-path.drawn[last]) : Status::kOk;
+  if (!valid && request.presence != Presence::kAbsent) {
+    path.status = Status::kBadSetting;
     path.columns[length++] = 0;
   }
-  path.status = status;
   path.length = length;
 }
 
 // A path only moves cells forward, and one thread moves a given list item in every cell, so this works in place.
-TD_SHARED void keep_path(const Job& job, int index, const Path& path, Crew crew) {
-  const int columns = job.batch.columns;
-  const int64_t first = int64_t(index) * columns;
-  const int drawn = path.length - (path.status != Status::kOk);
-  const auto compact = [&](auto* array, int width, auto blank) {
-    if (!array) return;
-    for (int i = crew.lane; i < width; i += crew.lanes) {
-      for (int step = 0; step < columns; ++step) {
+TD_SHARED void move_details(const Job& job, int64_t first, const Path& path, int good, Crew crew) {
+  for_each_detail(job, [&](auto* array, int width, auto blank) {
+    TD_ROLLED for (int i = crew.lane; array && i < width; i += crew.lanes) {
+      TD_ROLLED for (int step = 0; step < job.batch.columns; ++step) {
         auto& item = array[(first + step) * width + i];
-        if (step >= drawn) {
+        if (step >= good) {
           item = blank;
         } else if (path.columns[step] != step) {
           item = array[(first + path.columns[step]) * width + i];
         }
       }
     }
-  };
-  compact(job.out.tokens, 1, -1);
-  for_each_detail(job, compact);
-  for (int step = crew.lane; step < columns; step += crew.lanes) {
+  });
+}
+
+// `meet` is the crew's barrier. The cells of rows that were skipped hold anything, but no path reaches them.
+template <class Barrier>
+TD_SHARED void accept(const Job& job, int index, Path& path, Crew crew, Barrier meet) {
+  const Request request = locate(job, index);
+  const int64_t first = request.first_cell;
+  TD_ROLLED for (int column = crew.lane; column < request.columns; column += crew.lanes) {
+    const int token = job.out.tokens[first + column];
+    path.next[column] = accepted_child(job, request, column, token);
+    path.drawn[column] = token;
+    path.fits[column] = fits_tree(job, request, column);
+  }
+  meet();
+  if (crew.lane == 0) follow(job, request, path);
+  meet();
+
+  const int good = path.length - (path.status != Status::kOk);
+  TD_ROLLED for (int step = crew.lane; step < job.batch.columns; step += crew.lanes) {
+    const bool placeholder = step < greater(path.length, 1);  // for a failure, or for padding
+    job.out.tokens[first + step] = step < good ? path.drawn[path.columns[step]] : placeholder ? 0 : -1;
     job.out.accept_index[first + step] = step < path.length ? path.columns[step] : -1;
   }
-  if (crew.lane != 0) return;
-  if (drawn < greater(path.length, 1)) job.out.tokens[first + drawn] = 0;  // a failure's or padding's placeholder
-  job.out.status[index] = int(path.status);
-  job.out.accept_length[index] = path.length;
+  if (crew.lane == 0) {
+    job.out.status[index] = int(path.status);
+    job.out.accept_length[index] = path.length;
+  }
+  if (job.needs_kept_set()) move_details(job, first, path, good, crew);
 }
 
 }  // namespace tokendraw

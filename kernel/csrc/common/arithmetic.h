@@ -115,17 +115,21 @@ TD_SHARED float min_p_floor(float max, float temperature, float min_p) {
   return nearest < exact ? just_above(nearest) : nearest;
 }
 
-TD_SHARED float saturate(float x) { return fminf(fmaxf(x, -FLT_MAX), FLT_MAX); }
+// NaN, which only an overflowing division gives, goes to the top.
+TD_SHARED float saturate(float x) { return fmaxf(fminf(x, FLT_MAX), -FLT_MAX); }
 
 struct Penalties {
-  float repetition, frequency, presence;
+  float repetition, inverse_repetition, frequency, presence;
 
   TD_SHARED bool any() const { return repetition != 1.0f || frequency != 0.0f || presence != 0.0f; }
 
   // For a finite logit whose token is in the prompt, or `count` times in the output.
   TD_SHARED float apply(float x, uint32_t count) const {
-    x = saturate(x > 0.0f ? x / repetition : x * repetition);
-    return count ? saturate((x - frequency * float(count)) - presence) : x;
+    // One correction step makes this x / repetition, rounded as a division would, but without its branches.
+    const float estimate = x * inverse_repetition;
+    const float quotient = fmaf(fmaf(-estimate, repetition, x), inverse_repetition, estimate);
+    x = saturate(x > 0.0f ? quotient : x * repetition);
+    return saturate((x - frequency * float(count)) - (count ? presence : 0.0f));
   }
 };
 

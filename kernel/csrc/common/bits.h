@@ -12,6 +12,17 @@
 #define TD_SHARED inline
 #endif
 
+// At small batch the GPU spends much of its time fetching code, so rare work is kept off the straight path.
+#define TD_RARELY(condition) __builtin_expect(bool(condition), false)
+
+#ifdef __CUDA_ARCH__
+#define TD_ROLLED _Pragma("unroll 1")
+#define TD_UNROLLED _Pragma("unroll")
+#else
+#define TD_ROLLED
+#define TD_UNROLLED
+#endif
+
 namespace tokendraw {
 
 constexpr float kInfinity = INFINITY;

@@ -1,7 +1,7 @@
 // Advancing a request by the tokens that a step emitted.
 #pragma once
 
-#include "common/job.h"
+#include "common/results.h"
 
 namespace tokendraw {
 
@@ -15,7 +15,7 @@ TD_SHARED uint32_t fetch_add(uint32_t* word, uint32_t amount) {
 
 // Several threads may count the same token at once: every update is an addition.
 TD_SHARED void count_token(Tables tables, int id) {
-  const uint32_t entry = fetch_add(&tables.entries[id], 0);
+  const uint32_t entry = tables.entries[id];  // only its flags matter, and they never change
   if (entry & kBanned) return;
   if (entry & kBiased) {
     fetch_add(&tables.biases[entry & kHistoryBits].history, kOneOutput);
@@ -25,33 +25,34 @@ TD_SHARED void count_token(Tables tables, int id) {
   fetch_add(&tables.hints[id / kGroup], (hint_of(before + kOneOutput) - hint_of(before)) << 4 * (id % kGroup));
 }
 
-// `lanes` threads share a request, and `meet` is their barrier.
+// `meet` is the crew's barrier.
 template <class Barrier>
-TD_SHARED void commit_request(const CommitJob& job, int request, int lane, int lanes, Barrier meet) {
+TD_SHARED void commit_request(const CommitJob& job, int request, Crew crew, Barrier meet) {
   const int64_t slot = job.slots[request], first = int64_t(request) * job.columns;
   int length = int(lesser<int64_t>(greater<int64_t>(job.lengths[request], 0), job.columns));
   bool failed = job.status && job.status[request] != int(Status::kOk);
+  int64_t id = job.tokens && crew.lane < job.columns ? job.tokens[first + crew.lane] : 0;  // with the loads above
   if (!job.pool.is_live(slot)) return;
-  SlotRules& rules = job.pool.rules[slot];
+  const SlotRules rules = job.pool.rules[slot];
+  const int64_t position = job.pool.positions[slot];
   if (!job.tokens) {
-    if (lane == 0) rules.failed_at = failed ? length : 0;
+    if (crew.lane == 0) job.pool.rules[slot].failed_at = failed ? length : 0;
     return;
   }
 
   // A failed step ends in a placeholder 0. It is left out, unless the engine has put a token in its place.
   if (!job.status) failed = length > 0 && rules.failed_at == length && job.tokens[first + length - 1] == 0;
   if (failed && length > 0) --length;
-  const int64_t position = job.pool.positions[slot];
   if (rules.penalties.any()) {
-    for (int i = lane; i < length; i += lanes) {
-      const int64_t id = job.tokens[first + i];
+    TD_ROLLED for (int i = crew.lane; i < length; i += crew.lanes) {
+      if (i >= crew.lanes) id = job.tokens[first + i];
       if (id >= 0 && id < job.pool.vocab) count_token(job.pool.tables_of(slot), int(id));
     }
   }
   meet();
-  if (lane == 0) {
+  if (crew.lane == 0) {
     job.pool.positions[slot] = position + length;
-    rules.failed_at = 0;
+    job.pool.rules[slot].failed_at = 0;
   }
 }
 

@@ -22,11 +22,11 @@ struct Bias {
   uint32_t history;
 };
 
-struct SlotRules {
+struct alignas(16) SlotRules {
   Penalties penalties;
-  int32_t edits;       // whether the tables matter even without stop tokens
   int64_t stop_until;  // stop tokens are banned before this position
-  int64_t failed_at;   // the length of the last uncommitted step if it failed, else 0
+  int32_t edits;       // whether the tables matter even without stop tokens
+  int32_t failed_at;   // the length of the last uncommitted step if it failed, else 0
 };
 
 struct Tables {

@@ -25,8 +25,12 @@ struct Mask {
   int words;
 };
 
+enum Setting { kTemperature, kTopK, kTopP, kMinP, kSeed, kPosition, kSettings };
+
+TD_SHARED bool is_fraction(int setting) { return (1 << kTemperature | 1 << kTopP | 1 << kMinP) >> setting & 1; }
+
 struct Settings {
-  Column temperature, top_k, top_p, min_p, seed, position;
+  Column columns[kSettings];
 };
 
 struct Batch {

@@ -62,8 +62,10 @@ struct Noise {
     return block & 1 ? uint64_t(words.z) << 32 | words.w : uint64_t(words.x) << 32 | words.y;
   }
 
+  TD_SHARED Words token_words(int quad) const { return philox(seed, position, quad, kTokenNoise); }
+
   TD_SHARED uint32_t token_word(int id) const {
-    const Words words = philox(seed, position, id >> 2, kTokenNoise);
+    const Words words = token_words(id >> 2);
     return id & 2 ? (id & 1 ? words.w : words.z) : (id & 1 ? words.y : words.x);
   }
 

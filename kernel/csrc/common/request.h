@@ -55,10 +55,10 @@ TD_SHARED int64_t parent_of(const Job& job, const Request& request, int column) 
 
 // The first child of `column` whose draft is `token`, or -1.
 TD_SHARED int accepted_child(const Job& job, const Request& request, int column, int token) {
-  if (token < 0) return -1;
   const int end = job.batch.parents ? request.columns : lesser(request.columns, column + 2);
-  for (int child = column + 1; child < end; ++child) {
-    if (parent_of(job, request, child) == column && job.batch.ids[request.first_cell + child] == token) return child;
+  TD_ROLLED for (int child = column + 1; child < end; ++child) {
+    const int64_t parent = parent_of(job, request, child), draft = job.batch.ids[request.first_cell + child];
+    if ((parent == column) & (draft == token) & (token >= 0)) return child;
   }
   return -1;
 }
@@ -76,46 +76,55 @@ TD_SHARED bool trace_drafts(const Job& job, const Request& request, int column, 
   return true;
 }
 
-TD_SHARED bool read_settings(const Job& job, int64_t index, Row& row) {
-  // Fetch everything before looking at anything: on the GPU the six loads then overlap.
-  const Settings& in = job.settings;
-  const Scalar scalars[] = {in.temperature[index], in.top_k[index], in.top_p[index],
-                            in.min_p[index],       in.seed[index],  in.position[index]};
-  bool valid = true;
-  const float temperature = scalars[0].fraction(), top_p = scalars[2].fraction(), min_p = scalars[3].fraction();
-  const int64_t top_k = scalars[1].integer(valid), position = scalars[5].integer(valid);
-  const uint64_t seed = uint64_t(scalars[4].integer(valid)) + (in.seed.data ? 0 : uint64_t(index) * kSeedStep);
+// What a live request has on record. Fetching it is left to the device: the GPU has a lane for each setting.
+struct Record {
+  SlotRules rules;
+  uint64_t settings[kSettings];
+  bool valid;
 
-  row.greedy = job.task != Task::kRenorm && (job.options.all_greedy || temperature < kLeastTemperature || top_k == 1);
+  TD_SHARED float fraction(Setting which) const { return bit_cast<float>(uint32_t(settings[which])); }
+  TD_SHARED int64_t integer(Setting which) const { return int64_t(settings[which]); }
+};
+
+TD_SHARED SlotRules rules_of(const Job& job, const Request& request) {
+  SlotRules rules{{1, 1, 0, 0}, 0, 0, 0};
+  if (job.batch.slots) rules = job.pool.rules[request.index];
+  return rules;
+}
+
+// Fills in `row` for a live request.
+TD_SHARED Presence open_row(const Job& job, const Request& request, const Record& record, int column, Row& row) {
+  row.draft_count = 0;
+  if (column > 0 && (column >= request.columns || !trace_drafts(job, request, column, row))) return Presence::kAbsent;
+  const float temperature = record.fraction(kTemperature), top_p = record.fraction(kTopP), min_p = record.fraction(kMinP);
+  const int64_t top_k = record.integer(kTopK), first_position = record.integer(kPosition);
+  const uint64_t seed_offset = job.settings.columns[kSeed].data ? 0 : uint64_t(request.index) * kSeedStep;
+  const uint64_t position = uint64_t(first_position) + row.draft_count;
+
+  row.data = row_address(job, request, column);
+  row.dtype = job.logits.dtype;
+  row.vocab = job.logits.vocab;
+  row.cell = request.first_cell + column;
+  row.greedy = (job.task != Task::kRenorm) & (job.options.all_greedy | (temperature < kLeastTemperature) | (top_k == 1));
   row.top_k = top_k > 0 && top_k < job.logits.vocab ? int(top_k) : 0;
   row.temperature = temperature;
   row.sharpness = kRawSharpness / greater(temperature, kLeastTemperature);
   row.top_p = top_p;
   row.min_p = min_p;
   row.order = job.options.order;
-  row.noise = {seed, uint64_t(position) + row.draft_count};
-  return valid && temperature >= 0.0f && temperature <= FLT_MAX && top_k >= -1 && top_p >= 0.0f && top_p <= 1.0f &&
-         min_p >= 0.0f && min_p <= 1.0f && position >= 0;
-}
+  row.noise = {record.settings[kSeed] + seed_offset, position};
 
-// Fills in `row` if the answer is kLive.
-TD_SHARED Presence open_row(const Job& job, const Request& request, int column, Row& row) {
-  if (request.presence != Presence::kLive) return request.presence;
-  if (column >= request.columns || !trace_drafts(job, request, column, row)) return Presence::kAbsent;
-  const SlotRules rules = job.batch.slots ? job.pool.rules[request.index] : SlotRules{{1, 0, 0}, 0, 0, 0};
-  if (!read_settings(job, request.index, row)) return Presence::kInvalid;
-
-  row.data = row_address(job, request, column);
-  row.dtype = job.logits.dtype;
-  row.vocab = job.logits.vocab;
-  row.cell = request.first_cell + column;
   row.mask = job.mask.data ? job.mask.data + (request.first_row + column) * job.mask.stride : nullptr;
   row.mask_words = job.mask.words;
-  row.penalties = rules.penalties;
-  row.bans_stop = row.noise.position < uint64_t(rules.stop_until);
-  row.tables = rules.edits || row.bans_stop ? job.pool.tables_of(request.index) : Tables{};
-  if (!rules.penalties.any()) row.draft_count = 0;
-  return Presence::kLive;
+  row.penalties = record.rules.penalties;
+  row.bans_stop = position < uint64_t(record.rules.stop_until);
+  row.tables = record.rules.edits || row.bans_stop ? job.pool.tables_of(request.index) : Tables{};
+  if (!record.rules.penalties.any()) row.draft_count = 0;
+  row.derive();
+
+  const bool valid = record.valid & (temperature >= 0.0f) & (temperature <= FLT_MAX) & (top_k >= -1) & (top_p >= 0.0f) &
+                     (top_p <= 1.0f) & (min_p >= 0.0f) & (min_p <= 1.0f) & (first_position >= 0);
+  return valid ? Presence::kLive : Presence::kInvalid;
 }
 
 }  // namespace tokendraw

@@ -12,7 +12,7 @@ struct Crew {
 template <class T>
 TD_SHARED void fill_cell(Crew crew, T* array, int width, int64_t cell, T value) {
   if (!array) return;
-  for (int i = crew.lane; i < width; i += crew.lanes) array[cell * width + i] = value;
+  TD_ROLLED for (int i = crew.lane; i < width; i += crew.lanes) array[cell * width + i] = value;
 }
 
 // Calls `action(array, width, blank)` for each optional output that has one item, or one list, per cell.
@@ -41,29 +41,20 @@ struct Outcome {
   }
 };
 
+template <bool kMayHaveDetails = true>
 TD_SHARED void write_outcome(const Job& job, Crew crew, int request, int column, Outcome outcome) {
   const int64_t cell = int64_t(request) * job.batch.columns + column;
   if (job.task == Task::kVerify) {  // `accept` finishes these; until then a failure is a negative token
     if (crew.lane == 0) job.out.tokens[cell] = outcome.token >= 0 ? outcome.token : -int(outcome.status);
     return;
   }
-  if (outcome.token < 0) {
-    for (int i = 0; i < job.batch.columns; ++i) blank_details(job, crew, cell + i);
+  if (kMayHaveDetails && TD_RARELY(outcome.token < 0)) {
+    TD_ROLLED for (int i = 0; i < job.batch.columns; ++i) blank_details(job, crew, cell + i);
   }
   if (crew.lane != 0) return;
   job.out.status[request] = int(outcome.status);
   if (job.out.tokens) job.out.tokens[cell] = greater(outcome.token, 0);
   if (job.out.accept_length) job.out.accept_length[request] = outcome.token >= 0 || outcome.status != Status::kOk;
-}
-
-// `best` is sorted and has `count` entries. Either output may be null.
-template <class Logprob>
-TD_SHARED void write_list(Crew crew, const Ranked* best, int count, int32_t* ids, float* logprobs, int width,
-                          int64_t cell, Logprob logprob) {
-  for (int i = crew.lane; i < width; i += crew.lanes) {
-    ids[cell * width + i] = i < count ? ranked_id(best[i]) : -1;
-    if (logprobs) logprobs[cell * width + i] = i < count ? logprob(ranked_value(best[i])) : -kInfinity;
-  }
 }
 
 }  // namespace tokendraw

@@ -26,21 +26,22 @@ struct Row {
   int draft_count;  // drafts on the path to this row, which count as output
   int drafts[kMaxColumns];
 
-  TD_SHARED bool edited() const { return mask || tables.hints; }
-  TD_SHARED bool has_top_p() const { return top_p < 1.0f; }
-  TD_SHARED bool filtered() const { return top_k || has_top_p() || min_p > 0.0f; }
+  bool edited, filtered, has_top_p;
+  bool top_p_on_whole_row;  // top-p's reference mass is that of the whole row, not of what another filter kept
+  bool top_p_before_min_p;  // it counts what top-k kept, even the tokens that min-p drops
 
-  // Top-p's reference mass is that of the whole row, not of what another filter kept.
-  TD_SHARED bool top_p_on_whole_row() const {
-    return has_top_p() &&
-           (order == FilterOrder::kJoint || (!top_k && !(order == FilterOrder::kMinPFirst && min_p > 0.0f)));
+  TD_SHARED void derive() {
+    const bool has_top_k = top_k, has_min_p = min_p > 0.0f;
+    const bool narrowed = has_top_k | (has_min_p & (order == FilterOrder::kMinPFirst));
+    edited = bool(mask) | bool(tables.hints);
+    has_top_p = top_p < 1.0f;
+    filtered = has_top_k | has_top_p | has_min_p;
+    top_p_on_whole_row = has_top_p & (!narrowed | (order == FilterOrder::kJoint));
+    top_p_before_min_p = has_top_p & has_top_k & (order == FilterOrder::kSequential);
   }
 
-  // Top-p's reference mass counts what top-k kept, even the tokens that min-p drops.
-  TD_SHARED bool top_p_before_min_p() const { return has_top_p() && top_k && order == FilterOrder::kSequential; }
-
   TD_SHARED bool needs_row_mass(bool needs_kept_set) const {
-    return !greedy && (top_p_on_whole_row() || (needs_kept_set && !filtered()));
+    return !greedy && (top_p_on_whole_row || (needs_kept_set && !filtered));
   }
 
   template <class Scale>
@@ -49,12 +50,6 @@ struct Row {
   }
 
   TD_SHARED uint32_t allowed_bits(int block) const { return !mask ? ~0u : block < mask_words ? mask[block] : 0; }
-
-  TD_SHARED float raw(int id) const {
-    if (dtype == Dtype::kF32) return reinterpret_cast<const float*>(data)[id];
-    const uint32_t bits = reinterpret_cast<const uint16_t*>(data)[id];
-    return dtype == Dtype::kF16 ? from_float16(bits) : from_bfloat16(bits);
-  }
 
   // The slot's bans, bias and penalties for one token.
   TD_SHARED float edit(int id, float x) const {
@@ -66,20 +61,13 @@ struct Row {
       entry = bias.history;
     }
     entry &= kHistoryBits;
-    for (int i = 0; i < draft_count; ++i) entry += drafts[i] == id ? kOneOutput : 0;
+    TD_ROLLED for (int i = 0; i < draft_count; ++i) entry += drafts[i] == id ? kOneOutput : 0;
     return entry ? penalties.apply(x, entry / kOneOutput) : x;
   }
 
   // The same, for a hint that is neither 0 nor kHintSeeEntry.
   TD_SHARED float edit_by_hint(uint32_t hint, float x) const {
     return hint == kHintBanned || x == -kInfinity ? -kInfinity : penalties.apply(x, hint / kOneOutput);
-  }
-
-  // The value that the filters see.
-  TD_SHARED float processed(int id) const {
-    const float x = raw(id);
-    if (!(allowed_bits(id / kBlock) >> id % kBlock & 1)) return -kInfinity;
-    return tables.hints ? edit(id, x) : x;
   }
 };
 

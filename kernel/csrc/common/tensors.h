@@ -21,34 +21,23 @@ struct Integers {
   }
 };
 
+// A setting as the kernel uses it: a fraction's float32 bits, or an integer.
 struct Scalar {
   uint64_t bits;
-  Dtype dtype;
-
-  TD_SHARED bool is_floating() const { return dtype <= Dtype::kF64; }
-
-  TD_SHARED int64_t extended() const {
-    const int spare = dtype < Dtype::kU8 ? 64 - 8 * size_of(dtype) : 0;
-    return int64_t(bits << spare) >> spare;
-  }
-
-  TD_SHARED float fraction() const {
-    if (dtype == Dtype::kF32) return bit_cast<float>(uint32_t(bits));
-    if (dtype == Dtype::kF16) return from_float16(uint32_t(bits));
-    if (dtype == Dtype::kBF16) return from_bfloat16(uint32_t(bits));
-    if (dtype == Dtype::kF64) return float(bit_cast<double>(bits));
-    return dtype == Dtype::kU64 ? float(bits) : float(extended());
-  }
-
-  // Clears `valid` unless the value is a whole number that 64 bits hold.
-  TD_SHARED int64_t integer(bool& valid) const {
-    if (!is_floating()) return extended();
-    const double value = dtype == Dtype::kF64 ? bit_cast<double>(bits) : fraction();
-    const bool whole = fabs(value) < 0x1p63 && value == trunc(value);
-    valid &= whole;
-    return whole ? int64_t(value) : 0;
-  }
+  bool valid;
 };
+
+TD_SHARED Scalar convert(uint64_t bits, Dtype dtype, bool to_fraction) {
+  const double value = dtype == Dtype::kF32    ? bit_cast<float>(uint32_t(bits))
+                       : dtype == Dtype::kF16  ? from_float16(uint32_t(bits) & 0xffff)
+                       : dtype == Dtype::kBF16 ? from_bfloat16(uint32_t(bits))
+                       : dtype == Dtype::kF64  ? bit_cast<double>(bits)
+                       : dtype == Dtype::kU64  ? double(bits)
+                                               : double(int64_t(bits));
+  if (to_fraction) return {bit_cast<uint32_t>(float(value)), true};
+  const bool whole = fabs(value) < 0x1p63 && value == trunc(value);
+  return {whole ? uint64_t(int64_t(value)) : 0, whole};
+}
 
 // A setting: one value per request, or, without data, one constant for all.
 struct Column {
@@ -57,16 +46,20 @@ struct Column {
   Dtype dtype;
   uint64_t constant;
 
-  TD_SHARED Scalar operator[](int64_t i) const {
-    if (!data) return {constant, dtype};
-    const void* at = data + i * stride;
+  TD_SHARED Scalar read(int64_t i, bool as_fraction) const {
     const int size = size_of(dtype);
-    uint64_t bits = 0;
-    if (size == 1) bits = *static_cast<const uint8_t*>(at);
-    if (size == 2) bits = *static_cast<const uint16_t*>(at);
-    if (size == 4) bits = *static_cast<const uint32_t*>(at);
-    if (size == 8) bits = *static_cast<const uint64_t*>(at);
-    return {bits, dtype};
+    uint64_t bits = constant;
+    if (data) {
+      const void* at = data + i * stride;
+      if (size == 1) bits = *static_cast<const uint8_t*>(at);
+      if (size == 2) bits = *static_cast<const uint16_t*>(at);
+      if (size == 4) bits = *static_cast<const uint32_t*>(at);
+      if (size == 8) bits = *static_cast<const uint64_t*>(at);
+    }
+    const int spare = dtype < Dtype::kU8 ? 64 - 8 * size : 0;
+    bits = uint64_t(int64_t(bits << spare) >> spare);  // extends the sign
+    const bool ready = as_fraction ? dtype == Dtype::kF32 : dtype >= Dtype::kI8;
+    return TD_RARELY(!ready) ? convert(bits, dtype, as_fraction) : Scalar{bits, true};
   }
 };
 

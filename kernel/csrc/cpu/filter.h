@@ -55,15 +55,15 @@ template <class Scale>
 float find_floor(const Row& row, const Values& values, Mass row_mass) {
   const Scale scale = Scale::at(values.max(), row.sharpness);
   const float least = row.least_kept<Scale>(values.max());
-  float floor = row.top_p_before_min_p() ? Scale::kLowest : least;
+  float floor = row.top_p_before_min_p ? Scale::kLowest : least;
   if (row.top_k) {
     std::vector<float> candidates = at_least(values, bound(values, row.top_k, floor));
     floor = nth_greatest(candidates, row.top_k, floor);
   }
-  if (!row.has_top_p()) return floor;
+  if (!row.has_top_p) return floor;
 
   // A nucleus of the whole row is usually small, so look at a few tokens first.
-  const bool whole_row = row.top_p_on_whole_row();
+  const bool whole_row = row.top_p_on_whole_row;
   for (int reach = 64;; reach *= 16) {
     const float from = whole_row ? bound(values, reach, floor) : floor;
     std::vector<float> candidates = at_least(values, from);
@@ -76,8 +76,8 @@ float find_floor(const Row& row, const Values& values, Mass row_mass) {
 template <class Scale>
 KeptSet measure(const Row& row, const Values& values, float floor, Mass row_mass) {
   const Scale scale = Scale::at(values.max(), row.sharpness);
-  KeptSet kept{floor, 0, row.filtered() ? 0 : row_mass};
-  values.for_each_at_least(floor, [&, filtered = row.filtered()](int, float x) {
+  KeptSet kept{floor, 0, row.filtered ? 0 : row_mass};
+  values.for_each_at_least(floor, [&, filtered = row.filtered](int, float x) {
     ++kept.count;
     if (filtered) kept.mass += token_mass(scale, x);
   });

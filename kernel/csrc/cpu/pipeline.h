@@ -33,7 +33,7 @@ class Pipeline {
   Outcome draw(const Job& job, const Row& row) {
     if (job.task == Task::kScore && scores_unknown_id(job, row, kAlone)) return {Status::kBadSetting, -1};
     if (!raw_.load(row)) return {Status::kNonFinite, -1};
-    edited_ = row.edited();
+    edited_ = row.edited;
     if (edited_) edits_.load_edited(row, raw_);
     const Values& values = view(true);
     if (values.max() == -kInfinity) return {Status::kEmpty, -1};
@@ -62,6 +62,9 @@ class Pipeline {
     raw_.for_each_at_least(kept.floor, [&](int id, float x) { out[id] = scale.renormalised(x, kept.mass); });
     return true;
   }
+
+  float processed(int id) const { return view(true)[id]; }
+  float raw(int id) const { return raw_[id]; }
 
   int count_above(bool processed, float x) const {
     int count = 0;

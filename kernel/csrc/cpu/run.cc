@@ -26,17 +26,28 @@ class DefaultFloatingPoint {
   std::fenv_t saved_;
 };
 
+inline Presence open(const Job& job, const Request& request, int column, Row& row) {
+  if (request.presence != Presence::kLive) return request.presence;
+  Record record{rules_of(job, request), {}, true};
+  for (int which = 0; which < kSettings; ++which) {
+    const Scalar scalar = job.settings.columns[which].read(request.index, is_fraction(which));
+    record.settings[which] = scalar.bits;
+    record.valid &= scalar.valid;
+  }
+  return open_row(job, request, record, column, row);
+}
+
 inline void serve(const Job& job, int index, Pipeline& pipeline) {
   const Request request = locate(job, index);
   Row row;
   if (job.task == Task::kRenorm) {
     float* out = job.out.probs + int64_t(index) * job.logits.vocab;
-    const bool written = open_row(job, request, 0, row) == Presence::kLive && pipeline.renormalise(job, row, out);
+    const bool written = open(job, request, 0, row) == Presence::kLive && pipeline.renormalise(job, row, out);
     if (!written) std::fill_n(out, job.logits.vocab, 0.0f);
     return;
   }
   for (int column = 0; column >= 0;) {  // rows off the accepted path are never read
-    const Presence presence = open_row(job, request, column, row);
+    const Presence presence = open(job, request, column, row);
     const Outcome outcome = presence == Presence::kLive ? pipeline.draw(job, row)
                                                         : Outcome::without_row(presence);
     write_outcome(job, kAlone, index, column, outcome);
@@ -44,8 +55,7 @@ inline void serve(const Job& job, int index, Pipeline& pipeline) {
   }
   if (job.task == Task::kVerify) {
     Path path;
-    find_path(job, index, path);
-    keep_path(job, index, path, kAlone);
+    accept(job, index, path, kAlone, [] {});
   }
 }
 
@@ -77,7 +87,7 @@ void run(const Job& job, int threads) {
 }
 
 void commit(const CommitJob& job) {
-  for (int request = 0; request < job.requests; ++request) commit_request(job, request, 0, 1, [] {});
+  for (int request = 0; request < job.requests; ++request) commit_request(job, request, kAlone, [] {});
 }
 
 }  // namespace tokendraw::cpu

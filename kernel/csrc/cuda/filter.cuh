@@ -17,15 +17,19 @@ struct Cut {
   TD_DEVICE bool settled() const { return !count_limit && !mass_limit; }
 };
 
+constexpr int kQuickList = 256;  // up to here, listing is quicker than drawing first and checking afterwards
+
+TD_DEVICE bool expects_shortlist(bool exact) { return shared.row.top_k ? shared.row.top_k <= kQuickList : exact && shared.row.has_top_p; }
+
 // Fails, with kOverflow, if the tokens from `floor` up do not fit, or if the nucleus may reach below them.
-template <class Scale>
-TD_STEP Cut cut_in_shortlist(View<Scale> view, float floor, bool complete, Mass whole_mass) {
+template <class V>
+TD_DEVICE Cut cut_in_shortlist(V view, float floor, bool complete, Mass whole_mass) {
   const Row& row = shared.row;
-  const int n = collect(view, from_floor(floor));
-  if (n == kOverflow) return {floor, kOverflow, 0, 0};
+  const int n = collect(view, floor);
+  if (TD_RARELY(n == kOverflow)) return {floor, kOverflow, 0, 0};
   const Ranked* list = shortlist();
   if (row.top_k && row.top_k <= n) floor = ranked_value(list[row.top_k - 1]);
-  if (!row.has_top_p()) return {floor, n, 0, 0};
+  if (!row.has_top_p) return {floor, n, 0, 0};
 
   const int each = ceil_div(n, kThreads), begin = thread() * each, end = lesser(begin + each, n);
   const auto mass_at = [&](int i) {
@@ -33,13 +37,12 @@ TD_STEP Cut cut_in_shortlist(View<Scale> view, float floor, bool complete, Mass 
     return x >= floor ? token_mass(view.scale, x) : 0;
   };
   Mass own = 0;
-#pragma unroll 1
-  for (int i = begin; i < end; ++i) own += mass_at(i);
+  TD_ROLLED for (int i = begin; i < end; ++i) own += mass_at(i);
   const Prefix prefix = prefix_sum(own);
-  const Mass limit = top_p_limit(row.top_p, row.top_p_on_whole_row() ? whole_mass : prefix.total);
+  const Mass limit = top_p_limit(row.top_p, row.top_p_on_whole_row ? whole_mass : prefix.total);
   if (prefix.before < limit && limit - prefix.before <= own) {
     int last = begin;
-    for (Mass reached = prefix.before; last + 1 < end && (reached += mass_at(last)) < limit;) ++last;
+    TD_ROLLED for (Mass reached = prefix.before; last + 1 < end && (reached += mass_at(last)) < limit;) ++last;
     shared.crossing.bin = last;
   }
   __syncthreads();
@@ -48,17 +51,17 @@ TD_STEP Cut cut_in_shortlist(View<Scale> view, float floor, bool complete, Mass 
 }
 
 // Finds as much of the cut as is cheap, or needed in any case. With `exact`, the caller is going to settle it.
-template <class Scale>
-TD_STEP Cut narrow(View<Scale> view, Mass whole_mass, bool exact) {
-  constexpr int kQuickList = 256, kFirstReach = 96, kSecondReach = 768;
+template <class V>
+TD_DEVICE Cut narrow(V view, Mass whole_mass, bool exact) {
+  constexpr int kFirstReach = 96, kSecondReach = 768;
   const Row& row = shared.row;
-  const float least = row.least_kept<Scale>(view.max);
-  const bool whole_row = row.top_p_on_whole_row(), needs_reference = row.has_top_p() && !whole_row;
-  float floor = row.top_p_before_min_p() ? Scale::kLowest : least;
+  const float least = row.least_kept<typename V::Scale>(view.max);
+  const bool whole_row = row.top_p_on_whole_row, needs_reference = row.has_top_p && !whole_row;
+  float floor = row.top_p_before_min_p ? V::Scale::kLowest : least;
 
   // Top-k says how long the list is. A nucleus does not, so try a short list and then a long one.
-  const int longest = exact || needs_reference ? shared.capacity : kQuickList;
-  for (int reach = row.top_k ? row.top_k : exact && row.has_top_p() ? kFirstReach : 0; reach;) {
+  const int longest = exact || needs_reference ? shared.team.capacity : kQuickList;
+  TD_ROLLED for (int reach = row.top_k ? row.top_k : exact && row.has_top_p ? kFirstReach : 0; reach;) {
     const Bound rough = bound(view, floor, reach);
     const bool complete = row.top_k || rough.floor == floor;
     if (complete) floor = rough.floor;
@@ -71,29 +74,29 @@ TD_STEP Cut narrow(View<Scale> view, Mass whole_mass, bool exact) {
   }
 
   int count_limit = row.top_k;
-  if (needs_reference) {
-    if (count_limit) floor = cut_by(By::kCount, view, floor, count_limit);
+  if (TD_RARELY(needs_reference)) {
+    if (count_limit) floor = cut_at<uint32_t>(view, floor, count_limit);
     count_limit = 0;
     whole_mass = tally(view, floor, true).mass;
   }
-  return {greater(floor, least), kOverflow, count_limit, row.has_top_p() ? top_p_limit(row.top_p, whole_mass) : 0};
+  return {greater(floor, least), kOverflow, count_limit, row.has_top_p ? top_p_limit(row.top_p, whole_mass) : 0};
 }
 
-template <class Scale>
-TD_DEVICE void settle(View<Scale> view, Cut& cut) {
-  if (cut.count_limit) cut.floor = cut_by(By::kCount, view, cut.floor, cut.count_limit);
-  if (cut.mass_limit) cut.floor = cut_by(By::kMass, view, cut.floor, cut.mass_limit);
+template <class V>
+TD_DEVICE void settle(V view, Cut& cut) {
+  if (TD_RARELY(cut.count_limit)) cut.floor = cut_at<uint32_t>(view, cut.floor, cut.count_limit);
+  if (TD_RARELY(cut.mass_limit)) cut.floor = cut_at<Mass>(view, cut.floor, cut.mass_limit);
   cut.count_limit = 0;
   cut.mass_limit = 0;
 }
 
 // For a settled cut. An unfiltered row has `whole_mass`, and is counted only `with_count`.
-template <class Scale>
-TD_DEVICE KeptSet measure(View<Scale> view, const Cut& cut, Mass whole_mass, bool with_count) {
-  if (!shared.row.filtered()) return {cut.floor, with_count ? tally(view, cut.floor, false).count : shared.row.vocab, whole_mass};
+template <class V>
+TD_DEVICE KeptSet measure(V view, const Cut& cut, Mass whole_mass, bool with_count) {
+  if (!shared.row.filtered) return {cut.floor, with_count ? tally(view, cut.floor, false).count : shared.row.vocab, whole_mass};
   if (cut.listed == kOverflow) return tally(view, cut.floor, true);
   Pair total{};
-  for (int i = thread(); i < cut.listed; i += kThreads) {
+  TD_ROLLED for (int i = thread(); i < cut.listed; i += kThreads) {
     const float x = ranked_value(shortlist()[i]);
     if (x >= cut.floor) total.wide += token_mass(view.scale, x), ++total.narrow;
   }

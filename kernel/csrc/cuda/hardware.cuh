@@ -4,13 +4,12 @@
 
 #include <cuda_fp16.h>
 
-#include <cub/block/block_scan.cuh>
+#include <cub/warp/warp_scan.cuh>
 
 #include "common/bits.h"
 
 #define TD_DEVICE __device__ __forceinline__
-// Steps that are called from several places stay out of line: at small batch, fetching code is much of the time.
-#define TD_STEP static __device__ __noinline__
+#define TD_RARE static __device__ __noinline__
 
 #if __CUDA_ARCH__ >= 900
 #define TD_HOPPER(...) asm volatile(__VA_ARGS__)
@@ -30,8 +29,16 @@ TD_DEVICE void await_earlier_kernels() { TD_HOPPER("griddepcontrol.wait;" ::: "m
 TD_DEVICE void admit_next_kernel() { TD_HOPPER("griddepcontrol.launch_dependents;"); }
 
 TD_DEVICE void prefetch(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
-TD_DEVICE void prefetch_bulk(const void* global, uint32_t bytes) {
-  TD_HOPPER("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+
+// Estimates, good to about 1e-6. They prune and never decide.
+TD_DEVICE float quick_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+TD_DEVICE float quick_log2(float x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
 // Maxima that are NaN if either side is.
@@ -53,6 +60,12 @@ TD_DEVICE uint32_t max_or_nan_float16x2(uint32_t a, uint32_t b) {
 TD_DEVICE float2 widen_float16x2(uint32_t pair) { return __half22float2(bit_cast<__half2_raw>(pair)); }
 
 TD_DEVICE uint32_t shared_address(const void* pointer) { return uint32_t(__cvta_generic_to_shared(pointer)); }
+
+// atomicAdd on shared memory, without the compiler's warp-wide scan: few lanes get here at once.
+TD_DEVICE int claim(int* counter, int amount) {
+  asm volatile("atom.shared.add.s32 %0, [%1], %0;" : "+r"(amount) : "r"(shared_address(counter)) : "memory");
+  return amount;
+}
 
 TD_DEVICE uint32_t address_in(int member, const void* pointer) {
   uint32_t address = shared_address(pointer);

@@ -35,45 +35,38 @@ int attribute(cudaDeviceAttr which, int device) {
   return value;
 }
 
-// The largest cluster that the card can place, with all the shared memory that a member may ask for.
-template <class Kernel>
-int largest_cluster(Kernel kernel, int shared_bytes) {
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
-  cudaLaunchConfig_t config{dim3(kMaxCluster), dim3(kThreads), size_t(shared_bytes), nullptr, nullptr, 0};
-  int size = 1;
-  check(cudaOccupancyMaxPotentialClusterSize(&size, kernel, &config));
-  int cluster = kMaxCluster;
-  while (cluster > 1 && cluster > size) cluster /= 2;
-  return cluster;
-}
-
-Card examine(int device) {
-  if (const std::string reason = problem(device); !reason.empty()) throw std::runtime_error("tokendraw: " + reason);
+// What the card offers a kernel, once it has been allowed all of it.
+Card examine(int device, RowKernel kernel) {
+  const int major = attribute(cudaDevAttrComputeCapabilityMajor, device);
+  Card card{attribute(cudaDevAttrMultiProcessorCount, device), 1, attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device), major >= 9};
+  if (!kernel) return card;
   const OnDevice guard(device);
-  const int shared_limit = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
-  Card card{attribute(cudaDevAttrMultiProcessorCount, device), attribute(cudaDevAttrClusterLaunch, device) ? kMaxCluster : 1,
-            shared_limit};
-  for (auto* kernel : {draw_kernel, renorm_kernel}) {
-    cudaFuncAttributes properties;
-    check(cudaFuncGetAttributes(&properties, kernel));
-    card.max_shared = lesser(card.max_shared, shared_limit - int(properties.sharedSizeBytes));
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, card.max_shared));
-    if (card.max_cluster > 1) card.max_cluster = lesser(card.max_cluster, largest_cluster(kernel, card.max_shared));
+  cudaFuncAttributes properties;
+  check(cudaFuncGetAttributes(&properties, kernel));
+  card.max_shared -= int(properties.sharedSizeBytes);
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, card.max_shared));
+  if (attribute(cudaDevAttrClusterLaunch, device)) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
+    const cudaLaunchConfig_t config{dim3(kMaxCluster), dim3(kThreads), size_t(card.max_shared), nullptr, nullptr, 0};
+    int largest = 1;
+    check(cudaOccupancyMaxPotentialClusterSize(&largest, kernel, &config));
+    while (2 * card.max_cluster <= lesser(largest, kMaxCluster)) card.max_cluster *= 2;
   }
-  card.overlaps = attribute(cudaDevAttrComputeCapabilityMajor, device) >= 9;
   return card;
 }
 
-Card card_of(int device) {
+Card card_for(int device, RowKernel kernel = nullptr) {
   static std::mutex mutex;
-  static std::map<int, Card> cards;
+  static std::map<std::pair<int, uintptr_t>, Card> cards;
   const std::lock_guard lock(mutex);
-  const auto known = cards.find(device);
-  return known != cards.end() ? known->second : cards[device] = examine(device);
+  const std::pair key(device, reinterpret_cast<uintptr_t>(kernel));
+  if (const auto known = cards.find(key); known != cards.end()) return known->second;
+  if (const std::string reason = problem(device); !reason.empty()) throw std::runtime_error("tokendraw: " + reason);
+  return cards[key] = examine(device, kernel);
 }
 
 struct Shape {
-  int64_t grid;
+  dim3 grid;
   int threads, cluster, shared_bytes;
 };
 
@@ -89,7 +82,7 @@ void start(void (*kernel)(Arguments...), Shape shape, const Card& card, const La
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
-  const cudaLaunchConfig_t config{dim3(unsigned(shape.grid)), dim3(shape.threads), size_t(shape.shared_bytes),
+  const cudaLaunchConfig_t config{shape.grid, dim3(shape.threads), size_t(shape.shared_bytes),
                                   static_cast<cudaStream_t>(launch.stream), attributes, count};
   const OnDevice guard(launch.device);
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
@@ -113,7 +106,8 @@ std::string problem(int device) {
 }
 
 int64_t run(const Job& job, const Launch& launch) {
-  const Card card = card_of(launch.device);
+  const RowKernel kernel = row_kernel(job);
+  const Card card = card_for(launch.device, kernel);
   Plan chosen = plan(job, card, launch);
   if (chosen.spill_bytes) {
     const int64_t needed = chosen.spill_bytes + 16;  // with room to align it
@@ -121,16 +115,20 @@ int64_t run(const Job& job, const Launch& launch) {
     chosen.schedule.spill = launch.workspace + -reinterpret_cast<uintptr_t>(launch.workspace) % 16;
   }
   if (const char* t = getenv("TD_TUNE")) for (int i = 0; i < 4; ++i) chosen.schedule.tune[i] = t[i] - '0';
-  const Shape shape{chosen.grid, kThreads, chosen.schedule.cluster, chosen.shared_bytes};
-  start(job.task == Task::kRenorm ? renorm_kernel : draw_kernel, shape, card, launch, job, chosen.schedule);
+  Schedule& schedule = chosen.schedule;
+  for (int left = job.batch.requests; left > 0; left -= chosen.wave) {
+    schedule.first_request = job.batch.requests - left;
+    const dim3 grid(lesser(left, chosen.wave) * schedule.cluster, chosen.columns);
+    start(kernel, {grid, kThreads, schedule.cluster, chosen.shared_bytes}, card, launch, job, schedule);
+  }
   if (job.task == Task::kVerify) {
-    start(accept_kernel, {job.batch.requests, job.options.max_kept > 32 ? 256 : 32, 1, 0}, card, launch, job);
+    start(accept_kernel, {dim3(job.batch.requests), job.options.max_kept > 32 ? 256 : 32, 1, 0}, card, launch, job);
   }
   return 0;
 }
 
 void commit(const CommitJob& job, const Launch& launch) {
-  start(commit_kernel, {job.requests, 32, 1, 0}, card_of(launch.device), launch, job);
+  start(commit_kernel, {dim3(job.requests), 32, 1, 0}, card_for(launch.device), launch, job);
 }
 
 }  // namespace tokendraw::cuda

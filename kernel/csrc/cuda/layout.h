@@ -4,7 +4,13 @@
 #include "common/job.h"
 
 #ifndef TD_THREADS
-#define TD_THREADS 512
+#define TD_THREADS 256
+#endif
+#ifndef TD_PER_SM
+#define TD_PER_SM 2
+#endif
+#ifndef TD_UNITS
+#define TD_UNITS 2
 #endif
 
 namespace tokendraw::cuda {
@@ -12,17 +18,15 @@ namespace tokendraw::cuda {
 constexpr int kThreads = TD_THREADS;
 constexpr int kWarps = kThreads / 32;
 constexpr int kMaxCluster = 16;
-constexpr int kBins = 256;  // of a radix select
+constexpr int kBins = 128;  // of a radix select: four for each lane of a warp
 
 // Tiles go to the thread blocks in turn, since the likely tokens of a real row crowd at its low ids.
 constexpr int kTileBlocks = 32;
 constexpr int kTile = kTileBlocks * kBlock;
 
-// Where summaries spill to a workspace, at most this many thread blocks run, and each takes several rows.
-constexpr int kMaxSpillingBlocks = 128;
-
-// Per block of 32 tokens: a maximum and a sum, the same again for raw logprobs, and a place in the queue.
-TD_SHARED int summary_bytes(int blocks, bool raw) { return blocks * (raw ? 18 : 10); }
+// Per block of 32 tokens: a maximum and a sum, the same again for raw logprobs, a place in the queue
+// and a byte of noise.
+TD_SHARED int summary_bytes(int blocks, bool raw) { return blocks * (raw ? 19 : 11); }
 
 TD_SHARED int blocks_per_member(int vocab, int cluster) {
   return ceil_div(ceil_div(vocab, kTile), cluster) * kTileBlocks;
@@ -35,8 +39,7 @@ struct Schedule {
   int cluster;
   int blocks;    // per member, the last tile's padding included
   int capacity;  // of the shortlist; a power of two
-  bool walk;     // one cluster follows a request's accepted path, instead of one cluster per row
-  int64_t items;
+  int first_request;
   char* spill;  // x
   int tune[4];  // null: summaries are in shared memory
 };

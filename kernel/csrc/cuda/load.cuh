@@ -5,63 +5,30 @@
 
 namespace tokendraw::cuda {
 
+struct Group {
+  float values[kGroup];
+
+  TD_DEVICE float& operator[](int i) { return values[i]; }
+  TD_DEVICE float operator[](int i) const { return values[i]; }
+};
+
+// Indexing with a variable would move the array from registers to memory.
+template <class T>
+TD_DEVICE T pick(const T (&items)[kGroup], int place) {
+  uint32_t bits = 0;
+  TD_UNROLLED for (int i = 0; i < kGroup; ++i) bits |= bit_cast<uint32_t>(items[i]) & -uint32_t(i == place);
+  return bit_cast<T>(bits);
+}
+
+// A group as it lies in memory.
 template <Dtype kDtype>
 struct Packed {
   static constexpr int kWords = kDtype == Dtype::kF32 ? 8 : 4;
-  static constexpr int kBytes = 4 * kWords;
+  static constexpr uint32_t kMinusInfinity = kDtype == Dtype::kF32 ? 0xff800000 : kDtype == Dtype::kF16 ? 0xfc00fc00 : 0xff80ff80;
   uint32_t words[kWords];
 
-  // The widest load that every group of the row allows. Callers branch on it once, around several loads.
-  template <class Body>
-  TD_DEVICE static void with_alignment(const char* row, Body body) {
-    const uint32_t address = uint32_t(reinterpret_cast<uintptr_t>(row));
-    if (address % 16 == 0) {
-      body(std::integral_constant<int, 16>());
-    } else if (kDtype == Dtype::kF32 || address % 4 == 0) {
-      body(std::integral_constant<int, 4>());
-    } else {
-      body(std::integral_constant<int, 2>());
-    }
-  }
-
-  template <int kAlignment>
-  TD_DEVICE void load_whole(const char* row, int group) {
-    const char* at = row + uint32_t(group) * kBytes;
-    if constexpr (kAlignment == 16) {
-      for (int i = 0; i < kWords; i += 4) {
-        const uint4 v = __ldg(reinterpret_cast<const uint4*>(at) + i / 4);
-        words[i] = v.x, words[i + 1] = v.y, words[i + 2] = v.z, words[i + 3] = v.w;
-      }
-    } else if constexpr (kAlignment == 4) {
-      for (int i = 0; i < kWords; ++i) words[i] = __ldg(reinterpret_cast<const uint32_t*>(at) + i);
-    } else {
-      uint32_t low = uint32_t(__ldg(reinterpret_cast<const uint16_t*>(at))) << 16;
-      for (int i = 0; i < kWords; ++i) {
-        const uint32_t high = i + 1 < kWords ? __ldg(reinterpret_cast<const uint32_t*>(at + 2) + i)
-                                             : __ldg(reinterpret_cast<const uint16_t*>(at + kBytes - 2));
-        words[i] = __funnelshift_r(low, high, 16);
-        low = high;
-      }
-    }
-  }
-
-  // For a group that may reach past the end of the row, where tokens are -inf.
-  template <int kAlignment>
-  TD_DEVICE void load_edge(const char* row, int vocab, int group) {
-    const int first = group * kGroup;
-    if (first + kGroup <= vocab) return load_whole<kAlignment>(row, group);
-    constexpr uint32_t kPadding = kDtype == Dtype::kF32 ? 0xff800000 : kDtype == Dtype::kF16 ? 0xfc00fc00 : 0xff80ff80;
-    for (uint32_t& word : words) word = kPadding;
-#pragma unroll 1
-    for (int id = vocab - 1; id >= first; --id) {  // shift each token in from below
-      if constexpr (kDtype == Dtype::kF32) {
-        for (int i = kWords - 1; i > 0; --i) words[i] = words[i - 1];
-        words[0] = __ldg(reinterpret_cast<const uint32_t*>(row) + id);
-      } else {
-        for (int i = kWords - 1; i > 0; --i) words[i] = __funnelshift_r(words[i - 1], words[i], 16);
-        words[0] = words[0] << 16 | __ldg(reinterpret_cast<const uint16_t*>(row) + id);
-      }
-    }
+  TD_DEVICE void clear() {
+    TD_UNROLLED for (int i = 0; i < kWords; ++i) words[i] = kMinusInfinity;
   }
 
   TD_DEVICE static float2 widen(uint32_t pair) {
@@ -69,8 +36,9 @@ struct Packed {
     return {bit_cast<float>(pair << 16), bit_cast<float>(pair & 0xffff0000)};
   }
 
-  TD_DEVICE void unpack(float (&x)[kGroup]) const {
-    for (int i = 0; i < kWords; ++i) {
+  TD_DEVICE Group unpack() const {
+    Group x;
+    TD_UNROLLED for (int i = 0; i < kWords; ++i) {
       if constexpr (kDtype == Dtype::kF32) {
         x[i] = bit_cast<float>(words[i]);
       } else {
@@ -78,12 +46,13 @@ struct Packed {
         x[2 * i] = pair.x, x[2 * i + 1] = pair.y;
       }
     }
+    return x;
   }
 
   TD_DEVICE float max() const {
     if constexpr (kDtype == Dtype::kF32) {
       float m = bit_cast<float>(words[0]);
-      for (int i = 1; i < kWords; ++i) m = max_or_nan(m, bit_cast<float>(words[i]));
+      TD_UNROLLED for (int i = 1; i < kWords; ++i) m = max_or_nan(m, bit_cast<float>(words[i]));
       return m;
     } else {
       const auto both = [](uint32_t a, uint32_t b) {
@@ -95,44 +64,73 @@ struct Packed {
   }
 };
 
-// The row's address and shape, in registers for the length of a loop.
+// Tokens past the end of the row read as -inf.
+template <Dtype kDtype>
 struct Reader {
+  static constexpr int kWords = Packed<kDtype>::kWords, kTokenBytes = kWords / 2;
   const char* data = shared.row.data;
-  Dtype dtype = shared.row.dtype;
   int vocab = shared.row.vocab;
 
-  TD_DEVICE void read(int group, float (&x)[kGroup]) const {
-    if (dtype == Dtype::kBF16) {
-      read_as<Dtype::kBF16>(group, x);
-    } else if (dtype == Dtype::kF32) {
-      read_as<Dtype::kF32>(group, x);
-    } else {
-      read_as<Dtype::kF16>(group, x);
+  // Groups `first`, `first + 32` and so on. All the loads start before any is waited for.
+  template <int kCount>
+  TD_DEVICE void load(int first, Packed<kDtype> (&groups)[kCount]) const {
+    TD_UNROLLED for (int i = 0; i < kCount; ++i) groups[i].clear();
+    const uint32_t misalignment = uint32_t(reinterpret_cast<uintptr_t>(data)) % 16;
+    const char* at = data + uint32_t(first) * (4 * kWords);
+    if (TD_RARELY(misalignment | vocab % kGroup)) return load_unaligned(first, at, misalignment % 4, groups);
+    TD_UNROLLED for (int i = 0; i < kCount; ++i) {
+      if ((first + 32 * i) * kGroup >= vocab) continue;
+      TD_UNROLLED for (int w = 0; w < kWords; w += 4) {
+        const uint4 v = __ldg(reinterpret_cast<const uint4*>(at) + (32 * i * kWords + w) / 4);
+        uint32_t* words = groups[i].words + w;
+        words[0] = v.x, words[1] = v.y, words[2] = v.z, words[3] = v.w;
+      }
     }
   }
 
-  TD_DEVICE void prefetch_token(int id) const {
-    if (id < vocab) prefetch(data + (uint32_t(id) << (dtype == Dtype::kF32 ? 2 : 1)));
+  TD_DEVICE float load_token(int id) const {
+    if constexpr (kDtype == Dtype::kF32) return __ldg(reinterpret_cast<const float*>(data) + id);
+    return Packed<kDtype>::widen(__ldg(reinterpret_cast<const uint16_t*>(data) + id)).x;
   }
 
-  // One warp asks for a whole tile to be brought into the L2 cache.
-  TD_DEVICE void prefetch_tile(int tile) const {
-    if (shared.tune[0]) {
-    const int shift = dtype == Dtype::kF32 ? 2 : 1;
-    const uintptr_t begin = (uintptr_t(data) + (uint32_t(tile * kTile) << shift) + 15) & ~uintptr_t(15);
-    const uintptr_t end = (uintptr_t(data) + (uint32_t(lesser((tile + 1) * kTile, vocab)) << shift)) & ~uintptr_t(15);
-    if (lane() == 0 && begin < end) prefetch_bulk(reinterpret_cast<const void*>(begin), uint32_t(end - begin));
-    return; }
-    prefetch_token(tile * kTile + lane() * kBlock);
-    if (dtype == Dtype::kF32) prefetch_token(tile * kTile + lane() * kBlock + kBlock / 2);
+  // Asks for a group to be brought into the L2 cache.
+  TD_DEVICE void prefetch_group(int group) const {
+    if (group * kGroup < vocab) prefetch(data + uint32_t(group) * (4 * kWords));
   }
 
  private:
-  template <Dtype kDtype>
-  TD_DEVICE void read_as(int group, float (&x)[kGroup]) const {
-    Packed<kDtype> packed;
-    packed.with_alignment(data, [&](auto alignment) { packed.template load_edge<decltype(alignment)::value>(data, vocab, group); });
-    packed.unpack(x);
+  // Token by token, each shifted in from below.
+  TD_DEVICE void load_edge(int group, Packed<kDtype>& packed) const {
+    packed.clear();
+    TD_ROLLED for (int id = lesser((group + 1) * kGroup, vocab) - 1; id >= group * kGroup; --id) {
+      uint32_t below = kTokenBytes == 4 ? __ldg(reinterpret_cast<const uint32_t*>(data) + id)
+                                        : uint32_t(__ldg(reinterpret_cast<const uint16_t*>(data) + id)) << 16;
+      TD_UNROLLED for (int w = 0; w < kWords; ++w) {
+        const uint32_t word = packed.words[w];
+        packed.words[w] = kTokenBytes == 4 ? below : __funnelshift_r(below, word, 16);
+        below = word;
+      }
+    }
+  }
+
+  // Aligned words, shifted into place. They overhang a group by a token, so the row's ends are read apart.
+  template <int kCount>
+  TD_DEVICE void load_unaligned(int first, const char* at, uint32_t skew, Packed<kDtype> (&groups)[kCount]) const {
+    const auto inside = [&](int i) { return first + 32 * i > 0 && (first + 32 * i + 1) * kGroup < vocab; };
+    uint32_t last[kCount];
+    TD_UNROLLED for (int i = 0; i < kCount; ++i) {
+      const uint32_t* words = reinterpret_cast<const uint32_t*>(at - skew) + 32 * i * kWords;
+      TD_UNROLLED for (int w = 0; w < kWords; ++w) groups[i].words[w] = inside(i) ? __ldg(words + w) : groups[i].words[w];
+      last[i] = kTokenBytes == 2 && skew && inside(i) ? __ldg(words + kWords) : Packed<kDtype>::kMinusInfinity;
+    }
+    TD_UNROLLED for (int i = 0; i < kCount; ++i) {
+      uint32_t* words = groups[i].words;
+      TD_UNROLLED for (int w = 0; w < (kTokenBytes == 2 ? kWords : 0); ++w) {
+        words[w] = __funnelshift_r(words[w], w + 1 < kWords ? words[w + 1] : last[i], 8 * skew);
+      }
+      const int group = first + 32 * i;
+      if (TD_RARELY(!inside(i))) load_edge(group, groups[i]);
+    }
   }
 };
 

@@ -9,77 +9,95 @@ namespace tokendraw::cuda {
 TD_DEVICE Crew block_crew() { return {thread(), kThreads}; }
 
 // What common/report.h asks of a device. It answers from the shortlist where it can.
+template <class V>
 struct Stats {
-  View<LogitScale> raw, final;
+  float max, raw_max;
   int listed;
   bool list_is_processed;
 
-  TD_DEVICE bool lists(bool processed) const {
-    return listed > 0 && (processed == list_is_processed || !shared.row.edited());
+  TD_DEVICE V view(bool processed) const {
+    return V::at(processed, processed ? max : raw_max, processed ? shared.row.sharpness : kRawSharpness);
   }
+
+  TD_DEVICE bool lists(bool processed) const { return listed > 0 && (processed == list_is_processed || !shared.row.edited); }
+
+  TD_DEVICE float processed(int id) const { return processed_value<V>(id); }
+  TD_DEVICE float raw(int id) const { return Reader<V::kDtype>().load_token(id); }
 
   TD_DEVICE int count_above(bool processed, float x) const {
     const Ranked* list = shortlist();
-    if (!lists(processed) || x < ranked_value(list[listed - 1])) {
-      return tally(processed ? final : raw, just_above(x), false).count;
-    }
+    if (!lists(processed) || x < ranked_value(list[listed - 1])) return tally(view(processed), just_above(x), false).count;
     int count = 0;
-    for (int i = lane(); i < listed; i += 32) count += ranked_value(list[i]) > x;
+    TD_ROLLED for (int i = lane(); i < listed; i += 32) count += ranked_value(list[i]) > x;
     return __reduce_add_sync(kWholeWarp, count);
   }
 
   TD_DEVICE Best best(bool processed, float floor, int n) {
-    constexpr int kLeastListed = 48;  // a longer list costs no more, and usually gives the drawn token's rank too
+    constexpr int kLeastListed = 32;  // a longer list costs no more, and usually gives the drawn token's rank too
     if (!lists(processed) || (listed < n && !processed)) {
-      listed = collect_best(processed ? final : raw, floor, greater(n, kLeastListed));
+      __syncthreads();  // the old list may still be in use
+      listed = collect_best(view(processed), floor, greater(n, kLeastListed));
       list_is_processed = processed;
     }
     return {shortlist(), listed};
   }
 };
 
-TD_STEP void report_row(View<LogitScale> view, float raw_max, KeptSet kept, int listed, int token) {
-  const Job& job = shared.job;
-  const View<LogitScale> raw{false, raw_max, LogitScale::at(raw_max, kRawSharpness)};
-  const Distributions distributions{view.scale, raw.scale, kept, job.out.logprob ? row_mass(raw) : 0};
-  Stats stats{raw, view, listed, true};
-  report(job, shared.row, distributions, token, stats, block_crew(), shared.member == 0);
-}
+// How much a kernel can do. Leaving out what a job cannot need keeps the code short.
+enum class Level {
+  kPlain,
+  kEdited,   // masks and slots too
+  kDetailed  // and logprobs and kept sets
+};
 
-// A greedy or random draw that reports nothing but its token.
-TD_DEVICE int draw_token(View<LogitScale> view, int best_block) {
-  if (shared.row.greedy) return first_in_block(best_block, view.max);
-  return race(view, narrow(view, shared.row.needs_row_mass(false) ? row_mass(view) : 0, false));
-}
+// `scan` was started before the row's settings were known.
+template <Dtype kDtype, Level kLevel, class Scan>
+TD_DEVICE Outcome draw_row(const Job& job, Scan& scan) {
+  using V = View<kDtype, LogitScale, kLevel != Level::kPlain>;
+  constexpr bool kDetailed = kLevel == Level::kDetailed;
+  const Row& row = shared.row;
+  const bool scoring = kDetailed && job.task == Task::kScore;
+  if (scoring && __syncthreads_or(scores_unknown_id(job, row, block_crew()))) return {Status::kBadSetting, -1};
+  const bool with_sums = row.needs_row_mass(kDetailed);
+  const bool has_luck = !row.greedy && !expects_shortlist(kDetailed);
+  if (has_luck) draw_luck();
 
-TD_STEP int draw_and_report(View<LogitScale> view, int best_block, float raw_max) {
-  const Job& job = shared.job;
-  if (shared.row.greedy) {
-    const int token = first_in_block(best_block, view.max);
-    report_row(view, raw_max, {view.max, 1, 0}, kOverflow, token);
-    return token;
+  Peak peak;
+  if constexpr (kDetailed) {
+    peak = scan.finish(with_sums, job.out.logprob);
+  } else if (V::kEditable && row.edited) {
+    peak = FullScan<kDtype>({}, shared.team).finish(with_sums, false);
+  } else {
+    peak = scan.template finish<LogitScale>(with_sums);
   }
-  const bool scoring = job.task == Task::kScore;
-  const Mass whole_mass = shared.row.needs_row_mass(true) ? row_mass(view) : 0;
-  Cut cut = narrow(view, whole_mass, true);
-  settle(view, cut);
-  const int token = scoring ? 0 : race(view, cut);
-  const bool with_count = job.out.kept_count || (scoring && job.options.processed);
-  report_row(view, raw_max, measure(view, cut, whole_mass, with_count), cut.listed, token);
-  return token;
-}
+  if (shared.tune[2] == 1) admit_next_kernel();
+  peak = peak.of_team();
+  if (TD_RARELY(!(peak.raw_max < kInfinity))) return {Status::kNonFinite, -1};
+  if (TD_RARELY(peak.max == -kInfinity)) return {Status::kEmpty, -1};
 
-TD_DEVICE Outcome draw_row() {
-  const Job& job = shared.job;
-  if (job.task == Task::kScore && __syncthreads_or(scores_unknown_id(job, shared.row, block_crew()))) {
-    return {Status::kBadSetting, -1};
+  const V view = V::at(true, peak.max, row.sharpness);
+  KeptSet kept{peak.max, 1, 0};
+  int token = 0, listed = kOverflow;
+  if (row.greedy) {
+    token = first_in_block<V>(peak.block, peak.max);
+  } else {
+    const Mass whole_mass = with_sums ? row_mass(view) : 0;
+    Cut cut = narrow(view, whole_mass, kDetailed);
+    if constexpr (kDetailed) {
+      settle(view, cut);
+      kept = measure(view, cut, whole_mass, job.out.kept_count || (scoring && job.options.processed));
+    }
+    if (!scoring) token = race(view, cut, has_luck);
+    listed = cut.listed;
   }
-  const Scanned scanned = scan<LogitScale>(shared.row.needs_row_mass(job.needs_kept_set()), job.out.logprob);
-  if (!(scanned.raw_max < kInfinity)) return {Status::kNonFinite, -1};
-  if (scanned.max == -kInfinity) return {Status::kEmpty, -1};
-  const View<LogitScale> view{true, scanned.max, LogitScale::at(scanned.max, shared.row.sharpness)};
-  return {Status::kOk, job.needs_kept_set() ? draw_and_report(view, scanned.best_block, scanned.raw_max)
-                                            : draw_token(view, scanned.best_block)};
+
+  if constexpr (kDetailed) {
+    Stats<V> stats{peak.max, peak.raw_max, listed, true};
+    const V raw = stats.view(false);
+    const Distributions distributions{view.scale, raw.scale, kept, job.out.logprob ? row_mass(raw) : 0};
+    report(job, row, distributions, token, stats, block_crew(), shared.team.member == 0);
+  }
+  return {Status::kOk, token};
 }
 
 }  // namespace tokendraw::cuda

@@ -5,90 +5,132 @@
 
 namespace tokendraw::cuda {
 
-TD_STEP float processed_value(int id) { return id < shared.row.vocab ? shared.row.processed(id) : -kInfinity; }
-
-TD_DEVICE Ranked runner(LogitScale scale, int id, float x, float noise) {
-  return ranked(race_score(scale.log2_weight(x), noise), id);
-}
-
-TD_STEP int race_in_shortlist(LogitScale scale, int listed, float floor) {
+TD_DEVICE int race_in_shortlist(LogitScale scale, const Cut& cut) {
   Ranked winner = 0;
-  for (int i = thread(); i < listed; i += kThreads) {
-    const Ranked entry = shortlist()[i];
-    if (ranked_value(entry) < floor) break;
-    winner = greater(winner, runner(scale, ranked_id(entry), ranked_value(entry), shared.row.noise.of(ranked_id(entry))));
+  TD_ROLLED for (int i = thread(); i < cut.listed; i += kThreads) {
+    const float x = ranked_value(shortlist()[i]);
+    const int id = ranked_id(shortlist()[i]);
+    if (x >= cut.floor) winner = greater(winner, ranked(race_score(scale.log2_weight(x), shared.row.noise.of(id)), id));
   }
   return ranked_id(over_block<Max>({winner, 0}).wide);
 }
 
-// The best score that each block could hold, from its maximum and the high word of its noise: the block's least
-// noise is at least u / 32, and u is at least word / 2^32.
-TD_DEVICE void bound_scores(View<LogitScale> view, float floor, float* hopes) {
-  const float2* maxima = reinterpret_cast<const float2*>(view.summary().maxima);
+// A block's luck is twice the most that its noise can add to a score, rounded up. Its least noise is at least
+// word / 2^37, and a float's top bits never overstate its logarithm. None of this depends on the logits, so it is
+// best done while they are on their way.
+TD_DEVICE void draw_luck() {
+  const Team team = shared.team;
   const Noise noise = shared.row.noise;
-  const Share share;
-  const auto hope = [&](float max, uint32_t word) {
-    return max >= floor ? view.scale.log2_weight(max) + (37.0f + kScoreSlack - __log2f(float(word))) : -kInfinity;
-  };
-  for (int pair = thread(), pairs = shared.blocks / 2; pair < pairs; pair += kThreads) {
-    const float2 max = maxima[pair];
-    const Words words = greater(max.x, max.y) >= floor ? noise.block_pair(share.block(2 * pair) >> 1) : Words{};
-    reinterpret_cast<float2*>(hopes)[pair] = {hope(max.x, words.x), hope(max.y, words.z)};
+  const auto luck = [](uint32_t word) { return lesser(2 * (37 + 127) - (bit_cast<uint32_t>(float(word)) >> 22), 255u); };
+  TD_ROLLED for (int quad = thread(); quad < team.blocks / 4; quad += kThreads) {
+    const int pair = team.row_block(4 * quad) >> 1;
+    const Words a = noise.block_pair(pair), b = noise.block_pair(pair + 1);
+    shared.luck[quad] = luck(a.x) | luck(a.z) << 8 | luck(b.x) << 16 | luck(b.z) << 24;
   }
 }
 
-// Each warp opens its blocks in order of hope, until none could beat the best score that any warp has seen.
-TD_STEP int race_in_row(View<LogitScale> view, float floor) {
-  float* hopes = view.summary().sums;  // the sums are spent by now
-  bound_scores(view, floor, hopes);
-  uint32_t to_beat = key_of(kLeastWinningScore);
-  if (thread() == 0) shared.best_score = to_beat;
-  __syncthreads();
-
-  // Neighbouring blocks go to different warps, as the hopeful ones crowd together; the twist avoids bank conflicts.
-  const int first = lane() * kWarps + (warp() + lane()) % kWarps;
-  Ranked winner = 0;
-  while (true) {
-    float hope = -kInfinity;
-    int own = 0;
-    for (int i = first, blocks = shared.blocks; i < blocks; i += kThreads) {
-      if (hopes[i] > hope) hope = hopes[i], own = i;
+template <class V>
+TD_DEVICE int queue_hopeful_blocks(V view, float floor, float bar) {
+  const uint32_t* luck = shared.luck;
+  return queue_blocks(view, [&](int quad, const float(&maxima)[4]) {
+    const uint32_t bytes = luck[quad];
+    uint32_t chosen = 0;
+    for (int i = 0; i < 4; ++i) {
+      const float hope = fmaf(float(bytes >> 8 * i & 255), 0.5f, view.scale.log2_weight(maxima[i]));
+      chosen |= uint32_t((maxima[i] >= floor) & (hope >= bar - kScoreSlack)) << i;
     }
-    const Ranked next = warp_max(ranked(hope, own));
-    if (uint32_t(next >> 32) < to_beat) break;
-    if (own == ranked_id(next) && first == (own & (kThreads - 1))) hopes[own] = -kInfinity;
+    return chosen;
+  });
+}
 
-    const int id = Share().block(ranked_id(next)) * kBlock + lane();
-    const float x = id < shared.row.vocab ? shared.row.processed(id) : -kInfinity;
-    const Ranked entry = runner(view.scale, id, x, shared.row.noise.of(id));
-    if (x >= floor) winner = greater(winner, entry);
-    const uint32_t ours = __reduce_max_sync(kWholeWarp, uint32_t(winner >> 32));
-    to_beat = greater(ours, __shfl_sync(kWholeWarp, lane() == 0 ? atomicMax(&shared.best_score, ours) : 0, 0));
+// The best of a group's kept tokens, if its score reaches `bar`.
+TD_DEVICE Ranked race_in_group(LogitScale scale, int group, const Group& x, float floor, float bar) {
+  const Noise noise = shared.row.noise;
+  const uint64_t block_bits = noise.block_bits(group >> 2);
+  const Words a = noise.token_words(2 * group), b = noise.token_words(2 * group + 1);
+  const uint32_t words[] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+  const int first_lane = (group & 3) * kGroup, holder = int(block_bits % kBlock) - first_lane;
+  const float least_noise = block_noise(block_bits);
+  uint32_t hopeful = 0;
+  for (int i = 0; i < kGroup; ++i) {
+    const float extra = i == holder ? 0.0f : bit_cast<float>(words[i] >> 9 | 0x3f800000) - 1.0f;  // u <= -ln(1 - u)
+    const float hope = scale.log2_weight(x[i]) - quick_log2(least_noise + extra);
+    hopeful |= uint32_t((x[i] >= floor) & (hope >= bar - kScoreSlack)) << i;
   }
-  return ranked_id(over_team<Max>({winner, 0}).wide);
+  Ranked winner = 0;
+  for (; hopeful; hopeful &= hopeful - 1) {
+    const int i = __ffs(hopeful) - 1;
+    const float score = race_score(scale.log2_weight(pick(x.values, i)), token_noise(block_bits, pick(words, i), first_lane + i));
+    winner = greater(winner, ranked(score, group * kGroup + i));
+  }
+  return winner;
+}
+
+// Looks only at tokens whose score could reach a bar. No winner is below the first bar, but on a flat row too many
+// blocks pass it. A member then bets on a higher one, and if the winner falls short of that, the team goes again.
+template <class V>
+TD_DEVICE int race_in_row(V view, float floor) {
+  constexpr int kCrowd = 256, kFew = 160;
+  float bar = kLeastWinningScore;
+  for (bool betting = true;;) {
+    const int queued = queue_hopeful_blocks(view, floor, bar);
+    if (TD_RARELY(betting && queued > kCrowd)) {
+      bar += quick_log2(queued * (1.0f / kFew));
+      empty_queue();
+      __syncthreads();
+      continue;
+    }
+    Ranked own = 0;
+    read_queue(view, queued, [&](int group, const Group& x) { own = greater(own, race_in_group(view.scale, group, x, floor, bar)); });
+    const Pair best = over_team<Max>({own, key_of(bar)});
+    if (!TD_RARELY(betting && best.wide >> 32 < best.narrow)) return ranked_id(best.wide);
+    bar = value_of(greater(uint32_t(best.wide >> 32), key_of(kLeastWinningScore)));
+    betting = false;
+  }
+}
+
+// Whether the tokens better than x are within the cut's limits. An estimate of their mass nearly always settles it.
+template <class V>
+TD_DEVICE bool is_kept(V view, const Cut& cut, float x) {
+  const float floor = just_above(x);
+  Pair betters{};
+  revisit(view, floor, [&](int, const Group& values) {
+    float weight = 0;
+    for (float value : values.values) {
+      const float estimate = quick_exp2(view.scale.log2_weight(value));
+      if (value >= floor) weight += estimate, ++betters.narrow;
+    }
+    betters.wide += to_mass(weight);
+  });
+  betters = over_team<Sum>(betters);
+  if (cut.count_limit && int(betters.narrow) >= cut.count_limit) return false;
+  if (!cut.mass_limit) return true;
+  const Mass doubt = (cut.mass_limit >> 16) + 2 * betters.narrow;  // the estimate's error, and each token's rounding
+  const bool close = betters.wide + doubt >= cut.mass_limit && betters.wide < cut.mass_limit + doubt;
+  return (TD_RARELY(close) ? tally(view, floor, true).mass : betters.wide) < cut.mass_limit;
 }
 
 // The winner among more tokens is also the winner among the kept ones, if it is kept itself. So a cut need not be
 // settled: draw, then check what lies above the winner. A winner that fails raises the floor for the next try.
-TD_DEVICE int race(View<LogitScale> view, Cut cut) {
+template <class V>
+TD_DEVICE int race(V view, Cut cut, bool has_luck) {
   constexpr int kTries = 8;
-  if (cut.listed != kOverflow) return race_in_shortlist(view.scale, cut.listed, cut.floor);
-  for (int tries = 0;; ++tries) {
-    if (tries == kTries) settle(view, cut);
+  if (cut.listed != kOverflow) return race_in_shortlist(view.scale, cut);
+  if (TD_RARELY(!has_luck)) draw_luck();  // each thread reads back only what it wrote
+  for (int tries = 1;; ++tries) {
     const int token = race_in_row(view, cut.floor);
     if (cut.settled()) return token;
-    const float x = processed_value(token);
-    if (x == view.max) return token;
-    const KeptSet betters = tally(view, just_above(x), cut.mass_limit);
-    if ((!cut.count_limit || betters.count < cut.count_limit) && (!cut.mass_limit || betters.mass < cut.mass_limit)) {
-      return token;
-    }
-    cut.floor = betters.floor;
+    const float x = processed_value<V>(token);
+    if (x == view.max || is_kept(view, cut, x)) return token;
+    cut.floor = just_above(x);
+    if (TD_RARELY(tries == kTries)) settle(view, cut);
   }
 }
 
+template <class V>
 TD_DEVICE int first_in_block(int block, float value) {
-  return block * kBlock + __ffs(__ballot_sync(kWholeWarp, processed_value(block * kBlock + lane()) == value)) - 1;
+  const int id = lesser(block * kBlock + lane(), shared.row.vocab - 1);
+  return block * kBlock + __ffs(__ballot_sync(kWholeWarp, processed_value<V>(id) == value)) - 1;
 }
 
 }  // namespace tokendraw::cuda

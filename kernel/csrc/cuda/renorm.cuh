@@ -6,7 +6,7 @@
 
 namespace tokendraw::cuda {
 
-TD_DEVICE void store_group(float* out, int vocab, int first, const float (&x)[kGroup]) {
+TD_DEVICE void store_group(float* out, int vocab, int first, const Group& x) {
   if (first + kGroup <= vocab && reinterpret_cast<uintptr_t>(out) % 16 == 0) {
     float4* at = reinterpret_cast<float4*>(out + first);
     at[0] = {x[0], x[1], x[2], x[3]};
@@ -21,12 +21,12 @@ TD_DEVICE void store_group(float* out, int vocab, int first, const float (&x)[kG
 // Zeros in this member's blocks that do not reach `floor`, which need not be read again.
 TD_DEVICE void write_zeros(float* out, int vocab, float floor) {
   const float* maxima = shared.summaries[1].maxima;
-  const Share share;
+  const Team team = shared.team;
   const auto sweep = [&](auto zero) {
     constexpr int kWidth = sizeof(zero) / sizeof(float), kPerBlock = kBlock / kWidth;
 #pragma unroll 4
-    for (int own = thread() / kPerBlock, blocks = shared.blocks; own < blocks; own += kThreads / kPerBlock) {
-      const int id = share.block(own) * kBlock + thread() % kPerBlock * kWidth;
+    for (int own = thread() / kPerBlock, blocks = team.blocks; own < blocks; own += kThreads / kPerBlock) {
+      const int id = team.row_block(own) * kBlock + thread() % kPerBlock * kWidth;
       if (id < vocab && (floor == kInfinity || maxima[own] < floor)) *reinterpret_cast<decltype(zero)*>(out + id) = zero;
     }
   };
@@ -38,21 +38,20 @@ TD_DEVICE void write_zeros(float* out, int vocab, float floor) {
 }
 
 // A member writes only the tiles that it read, and only when it has finished with them, so `out` may be the input.
-TD_STEP void renormalise_row(float* out, int vocab) {
-  using Scale = ProbabilityScale;
+TD_DEVICE void renormalise_row(PlainScan<Dtype::kF32>& scan, float* out, int vocab) {
   const bool live = shared.presence == Presence::kLive, with_sums = live && shared.row.needs_row_mass(true);
-  const Scanned scanned = live ? scan<Scale>(with_sums, false) : Scanned{};
+  const Peak peak = live ? scan.finish<ProbabilityScale>(with_sums).of_team() : Peak{};
   float floor = kInfinity;  // a bad row keeps nothing
-  if (scanned.raw_max < kInfinity && scanned.max > 0.0f) {
-    const View<Scale> view{true, scanned.max, Scale::at(scanned.max, 0.0f)};
+  if (peak.raw_max < kInfinity && peak.max > 0.0f) {
+    const auto view = View<Dtype::kF32, ProbabilityScale, false>::at(true, peak.max, 0.0f);
     const Mass whole_mass = with_sums ? row_mass(view) : 0;
     Cut cut = narrow(view, whole_mass, true);
     settle(view, cut);
     const KeptSet kept = measure(view, cut, whole_mass, false);
     floor = kept.floor;
-    revisit(view, floor, [&](int first, float(&x)[kGroup]) {
-      for (float& value : x) value = value >= floor ? view.scale.renormalised(value, kept.mass) : 0.0f;
-      store_group(out, vocab, first, x);
+    revisit(view, floor, [&](int group, Group x) {
+      for (float& value : x.values) value = value >= floor ? view.scale.renormalised(value, kept.mass) : 0.0f;
+      store_group(out, vocab, group * kGroup, x);
     });
   }
   write_zeros(out, vocab, floor);

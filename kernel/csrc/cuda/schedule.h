@@ -15,7 +15,8 @@ struct Card {
 
 struct Plan {
   Schedule schedule;
-  int64_t grid;
+  int columns;
+  int wave;  // requests per launch
   int shared_bytes;
   int64_t spill_bytes;
 };
@@ -37,27 +38,28 @@ inline int choose_cluster(const Job& job, const Card& card, int64_t items) {
 }
 
 inline Plan plan(const Job& job, const Card& card, const Launch& launch) {
-  const bool verifying = job.task == Task::kVerify, raw = job.out.logprob;
-  // Walking skips the rows after a rejection, but only a large batch can fill the card that way.
-  const bool walk = verifying && (launch.walk < 0 ? job.batch.requests >= 2 * card.multiprocessors : launch.walk);
-  const int64_t items = int64_t(job.batch.requests) * (verifying && !walk ? job.batch.columns : 1);
+  const bool raw = job.out.logprob;
+  const int requests = job.batch.requests, columns = job.task == Task::kVerify ? job.batch.columns : 1;
   const int capacity = shortlist_capacity(job);
   const auto fixed_bytes = [&](int cluster) { return capacity * int(sizeof(Ranked)) + inbox_bytes(cluster); };
   const auto summary = [&](int cluster) { return summary_bytes(blocks_per_member(job.logits.vocab, cluster), raw); };
 
   int cluster = lesser(launch.cluster, card.max_cluster);
   if (!cluster) {
-    cluster = choose_cluster(job, card, items);
+    cluster = choose_cluster(job, card, int64_t(requests) * columns);
     // Two thread blocks should fit a multiprocessor, so that one's tail overlaps the other's scan.
     const int roomy = card.max_shared * 2 / 5;
     while (cluster < card.max_cluster && summary(cluster) > roomy - fixed_bytes(1)) cluster *= 2;
   }
   const bool spills = fixed_bytes(cluster) + summary(cluster) > card.max_shared;
-  const int64_t grid = lesser<int64_t>(items * cluster, spills ? kMaxSpillingBlocks : int64_t(1) << 30);
-  return {{cluster, blocks_per_member(job.logits.vocab, cluster), capacity, walk, items, nullptr, {0, 1, 0, 0}},
-          grid,
+  // Spilled summaries go in waves, so that the workspace does not grow with the batch.
+  constexpr int kSpillingRows = 256, kMostRequests = 1 << 26;
+  const int wave = lesser(requests, spills ? kSpillingRows / columns : kMostRequests);
+  return {{cluster, blocks_per_member(job.logits.vocab, cluster), capacity, 0, nullptr, {0, 0, 0, 0}},
+          columns,
+          wave,
           fixed_bytes(cluster) + (spills ? 0 : summary(cluster)),
-          spills ? grid * summary(cluster) : 0};
+          spills ? int64_t(wave) * columns * cluster * summary(cluster) : 0};
 }
 
 }  // namespace tokendraw::cuda

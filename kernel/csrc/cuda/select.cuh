@@ -1,108 +1,112 @@
 // Radix selection across the team: the greatest key at which a count or a mass, added up from the top, reaches a goal.
-// A round narrows the range 256-fold, so there are at most five, whatever the input.
+// A round narrows the range 128-fold, so there are at most six, whatever the input.
 #pragma once
 
 #include "cuda/revisit.cuh"
 
 namespace tokendraw::cuda {
 
-// Adds up the members' histograms. Masses need the high words too.
-TD_STEP Crossing find_crossing(uint64_t goal, bool wide) {
-  const int members = shared.members, letters = (wide ? 2 : 1) * kBins / 4;
-  const uint32_t* words = shared.bins;
-  if (members > 1) {
-    const uint4* mail = exchange(members * letters * sizeof(uint4), [&](Doorbell& doorbell, uint4* mailbox) {
-      const int i = thread() & (letters - 1);
-      const uint4 letter = reinterpret_cast<const uint4*>(shared.bins)[i];
-      for (int to = thread() / letters; to < members; to += kThreads / letters) {
-        doorbell.send(to, mailbox + shared.member * letters + i, letter);
-      }
-    });
-    words = reinterpret_cast<const uint32_t*>(mail);
-  } else {
-    __syncthreads();
-  }
-  const int bin = kBins - 1 - thread();
-  uint64_t inside = 0;
-  if (bin >= 0) {
-    for (int from = 0; from < members; ++from, words += 4 * letters) {
-      inside += words[bin] | (wide ? uint64_t(words[kBins + bin]) << 32 : 0);
-    }
-  }
-  const Prefix prefix = prefix_sum(inside);
-  if (prefix.before < goal && goal - prefix.before <= inside) shared.crossing = {bin, prefix.before, inside};
-  __syncthreads();
-  return prefix.total < goal ? Crossing{-1, prefix.total, 0} : shared.crossing;
-}
-
-// One round's histogram, of the keys from `least` to `most`.
+// One round's histogram, of the keys from `most` down to `least`. Bin 0 is the top.
 struct Bins {
   uint32_t least, most;
   int shift;
 
-  TD_DEVICE bool covers(uint32_t key) const { return key - least <= most - least; }
-  TD_DEVICE void count(uint32_t key) const { atomicAdd(&shared.bins[(key - least) >> shift], 1); }
+  TD_DEVICE bool covers(uint32_t key) const { return most - key <= most - least; }
+  TD_DEVICE void count(uint32_t key) const { atomicAdd(&shared.bins[(most - key) >> shift], 1); }
 
   // Shared memory has no 64-bit atomic addition, so carry by hand.
   TD_DEVICE void add(uint32_t key, Mass mass) const {
-    uint32_t* low = &shared.bins[(key - least) >> shift];
+    uint32_t* low = &shared.bins[(most - key) >> shift];
     const uint32_t carry = atomicAdd(low, uint32_t(mass)) > ~uint32_t(mass);
     if (const uint32_t high = uint32_t(mass >> 32) + carry) atomicAdd(low + kBins, high);
   }
 };
 
+// Adds up the members' histograms, and empties this one's. A Total is a 32-bit count or a 64-bit mass.
+template <class Total>
+TD_DEVICE Crossing find_crossing(Total goal) {
+  constexpr int kLetters = kBins * sizeof(Total) / sizeof(uint4);
+  const Team team = shared.team;
+  uint4* own = reinterpret_cast<uint4*>(shared.bins);
+  const uint4* mail = own;
+  if (team.members > 1) {
+    mail = exchange(team.members * kLetters * sizeof(uint4), [&](Doorbell& doorbell, uint4* mailbox) {
+      const int i = thread() % kLetters;
+      TD_ROLLED for (int to = thread() / kLetters; to < team.members; to += kThreads / kLetters) {
+        doorbell.send(to, mailbox + team.member * kLetters + i, own[i]);
+      }
+    });
+  } else {
+    __syncthreads();
+  }
+  if (warp() == 0) {
+    Total totals[4] = {};
+#pragma unroll 4
+    for (int from = 0; from < team.members; ++from) {
+      const uint4 low = mail[from * kLetters + lane()], high = sizeof(Total) > 4 ? mail[from * kLetters + 32 + lane()] : uint4{};
+      const auto join = [](uint64_t high_word, uint32_t low_word) { return Total(high_word << 32 | low_word); };
+      totals[0] += join(high.x, low.x), totals[1] += join(high.y, low.y);
+      totals[2] += join(high.z, low.z), totals[3] += join(high.w, low.w);
+    }
+    Total above = warp_prefix_sum(totals[0] + totals[1] + totals[2] + totals[3]);
+    Crossing crossing{-1, 0, 0};
+    for (int i = 0; i < 4; above += totals[i++]) {
+      if (above < goal && goal - above <= totals[i]) crossing = {4 * lane() + i, above, totals[i]};
+    }
+    if (lane() == 31 && above < goal) shared.crossing = {-1, above, 0};
+    if (crossing.bin >= 0) shared.crossing = crossing;
+  }
+  __syncthreads();
+  if (thread() < kLetters) own[thread()] = uint4{};
+  const Crossing crossing = shared.crossing;
+  __syncthreads();
+  return crossing;
+}
+
 struct Search {
   uint32_t least, most;  // keys
-  int spare_bits;        // low bits that tell no two keys apart
+  uint32_t spare;        // low bits that tell no two keys apart
   uint32_t first_span;   // look this far below `most` first: most of a row lies deeper, and rarely matters
-  uint64_t goal;
-  uint64_t slack;  // stop early at a bin with no more than this in it
-  bool wide;
 };
 
+template <class Total>
 struct Found {
-  uint32_t key;    // `least` if the goal is never reached
-  uint64_t total;  // at or above the key; 0 if the range was too narrow to need counting
+  uint32_t key;  // `least` if the goal is never reached
+  Total total;   // at or above the key, as far as it was counted
 };
 
-// `fill(bins)` adds this member's keys to a histogram.
-template <class Fill>
-TD_DEVICE Found select(Search search, Fill fill) {
-  const uint32_t spare = (1u << search.spare_bits) - 1;
-  uint32_t least = search.least & ~spare, most = search.most | spare;
-  uint32_t from = most - lesser(most - least, search.first_span | spare);
-  uint64_t above = 0, inside = 0;
-  while (most - least > spare) {
-    const Bins bins{from, most, greater(search.spare_bits, 24 - __clz(most - from))};
-    for (int i = thread(); i < 2 * kBins; i += kThreads) shared.bins[i] = 0;
-    __syncthreads();
+// `fill(bins)` adds this member's keys to a histogram. The search stops early at a bin that holds `slack` or less.
+template <class Total, class Fill>
+TD_DEVICE Found<Total> select(Search search, Total goal, Total slack, Fill fill) {
+  uint32_t least = search.least & ~search.spare, most = search.most | search.spare;
+  uint32_t from = most - lesser(most - least, search.first_span);
+  Total above = 0, inside = 0;
+  while (most - least > search.spare) {
+    const Bins bins{from, most, greater(__popc(search.spare), 25 - __clz(most - from))};
     fill(bins);
-    const Crossing crossing = find_crossing(search.goal - above, search.wide);
-    above += crossing.above;
-    inside = crossing.inside;
-    if (crossing.bin >= 0) {
-      least = from += uint32_t(crossing.bin) << bins.shift;
-      most = least + lesser(most - least, (1u << bins.shift) - 1);
-      if (inside <= search.slack) break;
-    } else if (from > least) {
+    const Crossing crossing = find_crossing<Total>(goal - above);
+    above += Total(crossing.above);
+    inside = Total(crossing.inside);
+    if (TD_RARELY(crossing.bin < 0)) {
+      if (from == least) break;
       most = from - 1;
       from = least;
-    } else {
-      break;
+      continue;
     }
+    most -= uint32_t(crossing.bin) << bins.shift;
+    least = from = most - lesser(most - from, (1u << bins.shift) - 1);
+    if (inside <= slack) break;
   }
-  return {greater(least, search.least), above + inside};
+  return {greater(least, search.least), Total(above + inside)};
 }
 
 // A search over values, from `floor` up.
-template <class Scale>
-TD_DEVICE Search search_values(View<Scale> view, float floor, uint64_t goal) {
+template <class V>
+TD_DEVICE Search search_values(V view, float floor) {
   constexpr uint32_t kBinade = 1 << 23;
-  const Dtype dtype = shared.row.dtype;
-  const bool exact_inputs = !(view.processed && shared.row.tables.hints);
-  const int spare_bits = !exact_inputs || dtype == Dtype::kF32 ? 0 : dtype == Dtype::kF16 ? 13 : 16;
-  const uint32_t span = (std::is_same_v<Scale, LogitScale> ? 4 : 32) * kBinade - 1;
-  return {key_of(floor), key_of(view.max), spare_bits, span, goal, 0, false};
+  constexpr uint32_t kSpare = V::kDtype == Dtype::kF32 ? 0 : V::kDtype == Dtype::kF16 ? 0x1fff : 0xffff;
+  const bool rewritten = V::kEditable && view.processed && shared.row.tables.hints;
+  return {key_of(floor), key_of(view.max), rewritten ? 0 : kSpare, (std::is_same_v<typename V::Scale, LogitScale> ? 4 : 32) * kBinade - 1};
 }
 
 struct Bound {
@@ -111,52 +115,50 @@ struct Bound {
 };
 
 // A floor with at least n tokens at or above it, or else `floor`, found from the blocks' maxima alone.
-template <class Scale>
-TD_STEP Bound bound(View<Scale> view, float floor, int n) {
-  const int row_blocks = ceil_div(shared.row.vocab, kBlock);
-  if (n >= row_blocks) return {floor, row_blocks};
-  Search search = search_values(view, floor, n);
-  search.slack = 8 + n / 2;
-  const float* maxima = view.summary().maxima;
-  const Found found = select(search, [&](Bins bins) {
-    for (int i = thread(), blocks = shared.blocks; i < blocks; i += kThreads) {
-      const uint32_t key = key_of(maxima[i]);
-      if (bins.covers(key)) bins.count(key);
-    }
+template <class V>
+TD_DEVICE Bound bound(V view, float floor, int n) {
+  const int row_blocks = (shared.row.vocab + kBlock - 1) >> 5;
+  if (TD_RARELY(n >= row_blocks)) return {floor, row_blocks};
+  const auto found = select<uint32_t>(search_values(view, floor), n, 16 + n, [&](Bins bins) {
+    for_each_quad(view, [&](int, const float(&maxima)[4]) {
+      for (float max : maxima) {
+        if (bins.covers(key_of(max))) bins.count(key_of(max));
+      }
+    });
   });
   return {value_of(found.key), int(found.total)};
 }
 
-enum class By { kCount, kMass, kId };
-
-// `By::kId` searches the inverted ids of the tokens whose value is exactly `floor`.
-template <class Scale>
-TD_STEP uint32_t select_tokens(View<Scale> view, By by, float floor, uint64_t goal) {
-  Search search = search_values(view, floor, goal);
-  search.wide = by == By::kMass;
-  if (by == By::kId) search.least = ~uint32_t(shared.row.vocab - 1), search.most = search.first_span = ~0u, search.spare_bits = 0;
-  const Found found = select(search, [&](Bins bins) {
-    revisit(view, by == By::kId ? floor : value_of(bins.least), [&](int first, const float(&x)[kGroup]) {
-#pragma unroll
-      for (int i = 0; i < kGroup; ++i) {
-        const uint32_t key = by != By::kId ? key_of(x[i]) : x[i] == floor ? ~uint32_t(first + i) : 0;
-        if (!bins.covers(key)) continue;
-        if (by == By::kMass) {
-          bins.add(key, token_mass(view.scale, x[i]));
+// The least value from `floor` up whose betters number fewer than `limit` or, if that is a Mass, have less.
+template <class Total, class V>
+TD_RARE float cut_at(V view, float floor, Total limit) {
+  const Search search = search_values(view, floor);
+  const uint32_t key = select<Total>(search, limit, 0, [&](Bins bins) {
+    revisit(view, value_of(bins.least), [&](int, const Group& x) {
+      for (float value : x.values) {
+        if (!bins.covers(key_of(value))) continue;
+        if constexpr (std::is_same_v<Total, Mass>) {
+          bins.add(key_of(value), token_mass(view.scale, value));
         } else {
-          bins.count(key);
+          bins.count(key_of(value));
         }
       }
     });
-  });
-  // The spare bits of a negative value's key are ones.
-  return found.key >> 31 ? found.key : found.key | ((1u << search.spare_bits) - 1);
+  }).key;
+  return value_of(key >> 31 ? key : key | search.spare);  // the spare bits of a negative value's key are ones
 }
 
-// The least value from `floor` up whose betters number fewer than `limit`, or have less mass.
-template <class Scale>
-TD_DEVICE float cut_by(By by, View<Scale> view, float floor, uint64_t limit) {
-  return value_of(select_tokens(view, by, floor, limit));
+// The n-th lowest id among the tokens whose value is `tie`.
+template <class V>
+TD_RARE uint32_t nth_tied_id(V view, float tie, uint32_t n) {
+  return ~select<uint32_t>({~uint32_t(shared.row.vocab - 1), ~0u, 0, ~0u}, n, 0, [&](Bins bins) {
+    revisit(view, tie, [&](int group, const Group& x) {
+      for (int i = 0; i < kGroup; ++i) {
+        const uint32_t key = ~uint32_t(group * kGroup + i);
+        if (x[i] == tie && bins.covers(key)) bins.count(key);
+      }
+    });
+  }).key;
 }
 
 }  // namespace tokendraw::cuda

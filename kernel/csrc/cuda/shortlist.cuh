@@ -7,13 +7,13 @@ namespace tokendraw::cuda {
 
 // Each member keeps its own entries in front and appends the others'. Returns how many there are in all.
 TD_DEVICE int share_shortlist(int own) {
-  const int members = shared.members, member = shared.member;
+  const int members = shared.team.members, member = shared.team.member;
   const uint4* mail = exchange(members * sizeof(uint4), [&](Doorbell& doorbell, uint4* mailbox) {
     if (thread() < members) doorbell.send(thread(), mailbox + member, uint4{uint32_t(own), 0, 0, 0});
   });
   const int count = lane() < members ? int(mail[lane()].x) : 0;
   const int total = __reduce_add_sync(kWholeWarp, count);
-  if (total > shared.capacity) return total;
+  if (TD_RARELY(total > shared.team.capacity)) return total;
 
   const int before = __reduce_add_sync(kWholeWarp, lane() < member ? count : 0);
   const int to = thread() & (members - 1);
@@ -23,28 +23,29 @@ TD_DEVICE int share_shortlist(int own) {
     if (thread() < members) doorbell.send(to, mailbox + member, uint4{});  // a round needs word from everyone
     if (to == member) return;
     Ranked* place = list + before + (to > member ? theirs : 0);
-    for (int i = thread() / members; i < own; i += kThreads / members) doorbell.send(to, place + i, list[i]);
+    const int shift = __ffs(members) - 1;
+    TD_ROLLED for (int i = thread() >> shift; i < own; i += kThreads >> shift) doorbell.send(to, place + i, list[i]);
   });
   return total;
 }
 
 // A short list is quickest sorted by counting each entry's betters.
 TD_DEVICE void sort_by_rank(Ranked* list, int n) {
-  const int index = thread() / 2;
+  constexpr int kStep = 16;
+  const int index = thread();
   const Ranked mine = index < n ? list[index] : 0;
   int betters = 0;
-  if (index < n) {
-#pragma unroll 8
-    for (int i = thread() % 2; i < n; i += 2) betters += list[i] > mine;
+  TD_ROLLED for (int first = 0; index < n && first < n; first += kStep) {
+    for (int i = 0; i < kStep; ++i) betters += (first + i < n) & (list[first + i] > mine);
   }
-  betters += __shfl_xor_sync(kWholeWarp, betters, 1);
   __syncthreads();
-  if (index < n && thread() % 2 == 0) list[betters] = mine;
+  if (index < n) list[betters] = mine;
   __syncthreads();
 }
 
 // In this form of the bitonic network every comparison points the same way, so the list needs no padding.
-TD_DEVICE void sort_bitonic(Ranked* list, int n) {
+TD_RARE void sort_bitonic(int n) {
+  Ranked* list = shortlist();
   __syncthreads();
   for (int run = 1; run < n; run *= 2) {
     for (int gap = run; gap > 0; gap /= 2) {
@@ -62,45 +63,44 @@ TD_DEVICE void sort_bitonic(Ranked* list, int n) {
 
 constexpr int kOverflow = -1;
 
-// Lists the tokens that rank at or above `least`. Returns their number, or kOverflow.
-template <class Scale>
-TD_STEP int collect(View<Scale> view, Ranked least) {
+// Lists the tokens above `floor`, and those equal to it up to `last_id`. Returns their number, or kOverflow.
+template <class V>
+TD_DEVICE int collect(V view, float floor, int last_id = INT32_MAX) {
   Ranked* list = shortlist();
-  const int capacity = shared.capacity;
-  if (thread() == 0) shared.listed = 0;
-  revisit(view, ranked_value(least), [&](int first, const float(&x)[kGroup]) {
+  const int capacity = shared.team.capacity;
+  revisit(view, floor, [&](int group, const Group& x) {
     uint32_t chosen = 0;
-    for (int i = 0; i < kGroup; ++i) chosen |= uint32_t(ranked(x[i], first + i) >= least) << i;
-    if (!chosen) return;
-    int place = atomicAdd(&shared.listed, __popc(chosen));
-    if (place + __popc(chosen) > capacity) return;
+    for (int i = 0; i < kGroup; ++i) chosen |= uint32_t(group * kGroup + i <= last_id ? x[i] >= floor : x[i] > floor) << i;
+    int place = chosen ? claim(&shared.listed, __popc(chosen)) : 0;
+    if (place + __popc(chosen) > capacity) chosen = 0;
     for (int i = 0; i < kGroup; ++i) {
-      if (chosen >> i & 1) list[place++] = ranked(x[i], first + i);
+      const Ranked entry = ranked(x[i], group * kGroup + i);
+      if (chosen >> i & 1) list[place++] = entry;
     }
   });
-  const int n = shared.members > 1 ? share_shortlist(shared.listed) : shared.listed;
-  if (n > capacity) {
+  const int n = shared.team.members > 1 ? share_shortlist(shared.listed) : shared.listed;
+  if (TD_RARELY(n > kThreads)) {
+    if (n <= capacity) sort_bitonic(n);
     __syncthreads();
-    return kOverflow;
-  }
-  if (n <= kThreads / 2) {
-    sort_by_rank(list, n);
   } else {
-    sort_bitonic(list, n);
+    sort_by_rank(list, n);
   }
-  return n;
+  if (thread() == 0) shared.listed = 0;
+  return n <= capacity ? n : kOverflow;
 }
 
-TD_DEVICE Ranked from_floor(float floor) { return ranked(floor, ~0u); }
+template <class V>
+TD_RARE int collect_among_ties(V view, float floor, int n) {
+  const float last = cut_at<uint32_t>(view, floor, n);
+  return collect(view, last, nth_tied_id(view, last, n - tally(view, just_above(last), false).count));
+}
 
 // Lists at least the n best tokens at or above `floor`, however many tie with the last of them.
-TD_STEP int collect_best(View<LogitScale> view, float floor, int n) {
+template <class V>
+TD_DEVICE int collect_best(V view, float floor, int n) {
   const Bound rough = bound(view, floor, n);
-  int listed = rough.blocks <= shared.capacity ? collect(view, from_floor(rough.floor)) : kOverflow;
-  if (listed != kOverflow) return listed;
-  const float last = cut_by(By::kCount, view, rough.floor, n);
-  const int ties_wanted = n - tally(view, just_above(last), false).count;
-  return collect(view, ranked(last, ~select_tokens(view, By::kId, last, ties_wanted)));
+  const int listed = rough.blocks <= shared.team.capacity ? collect(view, rough.floor) : kOverflow;
+  return TD_RARELY(listed == kOverflow) ? collect_among_ties(view, rough.floor, n) : listed;
 }
 
 }  // namespace tokendraw::cuda

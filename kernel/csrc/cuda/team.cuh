@@ -33,7 +33,7 @@ template <class Post>
 TD_DEVICE const uint4* exchange(uint32_t bytes, Post post) {
   const uint32_t round = shared.exchanges;
   Doorbell& doorbell = shared.doorbells[round & 1];
-  uint4* mailbox = inbox() + (round & 1) * shared.members * (kBins * sizeof(Mass) / sizeof(uint4));
+  uint4* mailbox = inbox() + (round & 1) * shared.team.members * (kBins * sizeof(Mass) / sizeof(uint4));
   __syncthreads();
   if (thread() == 0) {
     shared.exchanges = round + 1;
@@ -45,45 +45,56 @@ TD_DEVICE const uint4* exchange(uint32_t bytes, Post post) {
 }
 
 template <class Op>
-TD_DEVICE Pair combine_partials() {
-  return Op::over_warp(lane() < kWarps ? shared.partials[lane()] : Pair{});
+TD_DEVICE Pair reduce(Pair mine, int members) {
+  mine = Op::over_warp(mine);
+  if (lane() == 0) shared.partials[warp()] = mine;
+  const Pair* letters = shared.partials;
+  int count = kWarps;
+  if (members > 1) {
+    letters = reinterpret_cast<const Pair*>(exchange(members * sizeof(Pair), [&](Doorbell& doorbell, uint4* mailbox) {
+      if (warp() != 0) return;
+      const Pair ours = Op::over_warp(lane() < kWarps ? shared.partials[lane()] : Pair{});
+      const uint4 letter{uint32_t(ours.wide), uint32_t(ours.wide >> 32), ours.narrow, 0};
+      if (lane() < members) doorbell.send(lane(), mailbox + shared.team.member, letter);
+    }));
+    count = members;
+  } else {
+    __syncthreads();
+  }
+  mine = lane() < count ? letters[lane()] : Pair{};
+  if (members == 1) __syncthreads();  // before the next reduction overwrites the partials
+  return Op::over_warp(mine);
 }
 
 template <class Op>
 TD_DEVICE Pair over_block(Pair mine) {
-  mine = Op::over_warp(mine);
-  if (lane() == 0) shared.partials[warp()] = mine;
-  __syncthreads();
-  mine = combine_partials<Op>();
-  __syncthreads();
-  return mine;
+  return reduce<Op>(mine, 1);
 }
 
 template <class Op>
-TD_STEP Pair over_team(Pair mine) {
-  const int members = shared.members;
-  if (members == 1) return over_block<Op>(mine);
-  mine = Op::over_warp(mine);
-  if (lane() == 0) shared.partials[warp()] = mine;
-  const uint4* mail = exchange(members * sizeof(uint4), [&](Doorbell& doorbell, uint4* mailbox) {
-    if (warp() != 0) return;
-    const Pair ours = combine_partials<Op>();
-    const uint4 letter{uint32_t(ours.wide), uint32_t(ours.wide >> 32), ours.narrow, 0};
-    if (lane() < members) doorbell.send(lane(), mailbox + shared.member, letter);
-  });
-  const uint4 letter = lane() < members ? mail[lane()] : uint4{};
-  return Op::over_warp({uint64_t(letter.y) << 32 | letter.x, letter.z});
+TD_DEVICE Pair over_team(Pair mine) {
+  return reduce<Op>(mine, shared.team.members);
+}
+
+template <class T>
+TD_DEVICE T warp_prefix_sum(T mine) {
+  typename cub::WarpScan<T>::TempStorage unused;  // a whole warp scans with shuffles
+  T before;
+  cub::WarpScan<T>(unused).ExclusiveSum(mine, before);
+  return before;
 }
 
 struct Prefix {
-  uint64_t before, total;
+  Mass before, total;
 };
 
-// Over the thread block. A barrier must come between two calls.
-TD_STEP Prefix prefix_sum(uint64_t mine) {
-  Prefix prefix;
-  BlockScan(shared.scan).ExclusiveSum(mine, prefix.before, prefix.total);
-  return prefix;
+// Over the thread block. A barrier must come before the next reduction.
+TD_DEVICE Prefix prefix_sum(Mass mine) {
+  const Mass before = warp_prefix_sum(mine);
+  if (lane() == 31) shared.partials[warp()].wide = before + mine;
+  __syncthreads();
+  const Mass partial = lane() < kWarps ? shared.partials[lane()].wide : 0;
+  return {before + warp_sum(lane() < warp() ? partial : 0), warp_sum(partial)};
 }
 
 }  // namespace tokendraw::cuda
