@@ -10,8 +10,6 @@ from scipy import stats
 from tests import reference
 from tests.kernel.rows import SETTING_NAMES
 
-CLUSTERS = [1, 2, 4, 8, 16]
-
 
 def fields(result):
     """A result's tensors by name, on the CPU."""

@@ -6,7 +6,7 @@ import random
 import torch
 
 from tests.kernel import rows, speculation
-from tests.kernel.checks import CLUSTERS, fields
+from tests.kernel.checks import fields
 from tokendraw_kernel import RequestState, fused_topk_topp_renorm, sample, score, verify
 
 
@@ -158,4 +158,4 @@ def random_call(seed, *, max_logits=2**17, max_rows=200, workshop="cpu"):
     name = "probs" if "probs" in arguments else "logits"
     if len(arguments[name]):
         arguments[name] = rows.embedded(arguments[name], dice.choice([0, dice.size(8)]), dice.choice([0, dice.size(9)]))
-    return function, arguments, dict(cluster=dice.choice([None, *CLUSTERS]), walk=dice.choice([None, True, False]))
+    return function, arguments, dict(cluster=dice.choice([None, None, 1, 1, *range(1, 17)]))

@@ -1,17 +1,16 @@
 """The GPU gives the CPU's bits, whatever the launch shape and whichever route the kernel takes."""
 
-import contextlib
-
 import pytest
 import torch
 
 from tests.kernel import rows, speculation
-from tests.kernel.checks import CLUSTERS, differences
+from tests.kernel.checks import differences
 from tokendraw_kernel import fused_topk_topp_renorm, sample, score, verify
 from tokendraw_kernel.native import forced_schedule
 
 pytestmark = pytest.mark.gpu
 
+CLUSTERS = [1, 2, 3, 4, 7, 8, 12, 16]  # the random calls take every size from 1 to 16
 # Without logprobs or a kept set the kernel may skip the normalising sum and the exact cut.
 OUTPUTS = {
     "tokens": {},
@@ -23,13 +22,13 @@ OUTPUTS = {
 KIND_NAMES = [*rows.KINDS, *rows.BROKEN_KINDS]
 
 
-def mismatches(function, arguments, *, clusters=CLUSTERS, walks=(None,), label=""):
+def mismatches(function, arguments, *, clusters=CLUSTERS, label=""):
     """How the default schedule, and each forced one, differs from the CPU."""
     want, on_gpu, found = function(**arguments), rows.moved(arguments, "cuda"), []
-    for schedule in [{}, *(dict(cluster=cluster, walk=walk) for cluster in clusters for walk in walks)]:
-        with forced_schedule(**schedule) if schedule else contextlib.nullcontext():
+    for cluster in [None, *clusters]:
+        with forced_schedule(cluster=cluster):
             lines = differences(function(**on_gpu), want, arguments)
-        found += ["\n  ".join([f"{label} {schedule or 'default schedule'}:", *lines[:3]])] if lines else []
+        found += ["\n  ".join([f"{label}, {cluster=}:", *lines[:3]])] if lines else []
     return found[:1] + [f"  also {text.splitlines()[0]}" for text in found[1:]]
 
 
@@ -98,13 +97,13 @@ def test_verify(layout, vocab, n, dtype):
         arguments = speculation.speculative_call(logits, n, tree=layout == "tree", seed=seed, vocab_mask=mask)
         if layout == "packed":
             arguments = speculation.packed(arguments, torch.arange(24) * 5 % (n + 1))
-        found += mismatches(verify, arguments | OUTPUTS[name], walks=(True, False), label=name)
+        found += mismatches(verify, arguments | OUTPUTS[name], label=name)
     report(found)
 
 
 def test_verify_on_more_requests_than_the_card_runs_at_once():
     arguments = speculation.speculative_call(rows.make("peaked", 2400, 5000, torch.bfloat16), 4, logprobs=1)
-    report(mismatches(verify, arguments, clusters=[2], walks=(True, False)))
+    report(mismatches(verify, arguments, clusters=[1, 2, 3]))
 
 
 @pytest.mark.parametrize("vocab", [3, 1003, 50_257])

@@ -40,7 +40,7 @@ def batch(dtype, routes=ROUTES, vocab=VOCAB):
 def native_calls():
     """(function, arguments, schedule)"""
     noise, mask = dict(seed=1, position=2), rows.random_mask(len(ROUTES), VOCAB)
-    for cluster, dtype in zip([1, 2, 4], rows.DTYPES, strict=True):
+    for cluster, dtype in zip([1, 2, 3], rows.DTYPES, strict=True):
         arguments, schedule = batch(dtype), dict(cluster=cluster)
         yield sample, arguments | noise, schedule
         mode = ["raw", "processed"][cluster == 2]
@@ -51,14 +51,13 @@ def native_calls():
     arguments = batch(torch.float32)
     yield score, arguments | dict(token_ids=torch.tensor([[0, VOCAB - 1, -1]] * len(ROUTES))), dict(cluster=2)
     cuts = dict(top_ks=arguments["top_k"], top_ps=arguments["top_p"])
-    for walk, cluster in [(True, 2), (False, 1)]:
-        schedule = dict(cluster=cluster, walk=walk)
-        width = VOCAB - VOCAB % 8 if walk else VOCAB  # aligned rows are written with wider stores
+    for cluster, width in [(2, VOCAB - VOCAB % 8), (1, VOCAB)]:  # aligned rows are written with wider stores
+        schedule = dict(cluster=cluster)
         yield fused_topk_topp_renorm, cuts | dict(probs=arguments["logits"][:, :width].softmax(1)), schedule
         tree = speculation.speculative_call(arguments["logits"], 4, tree=True, seed=19, logprobs=2)
         yield verify, speculation.packed(tree, torch.tensor([4, 0, 3])), schedule
         logits = rows.make("peaked", 6, 1003)
-        yield *random_calls.decode_call(random_calls.Dice(cluster), logits, n=2 if walk else 1), schedule
+        yield *random_calls.decode_call(random_calls.Dice(cluster), logits, n=cluster), schedule
 
 
 def check_triton_kernels(device):
