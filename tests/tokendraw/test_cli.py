@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import subprocess
@@ -130,12 +131,27 @@ def test_a_mistake_gets_one_line(generate, flags, message):
     assert err.count("\n") == 1 and message in err
 
 
-@pytest.mark.parametrize("extra", ["transformers", "xgrammar"])
-def test_a_missing_extra_is_named(generate, extra, monkeypatch, tmp_path):
+@pytest.mark.parametrize("module", ["xgrammar", "jsonschema"])
+def test_a_missing_extra_is_named(generate, module, monkeypatch, tmp_path):
+    pytest.importorskip("xgrammar")
     (tmp_path / "schema.json").write_text("{}")
-    monkeypatch.setitem(sys.modules, extra, None)
+    monkeypatch.setitem(sys.modules, module, None)
     status, _, err = generate("a", "--json-schema", tmp_path / "schema.json")
-    assert (status, err) == (1, f"tokendraw: error: {extra} is not installed: pip install 'tokendraw[{extra}]'\n")
+    assert (status, err) == (1, f"tokendraw: error: {module} is not installed: pip install xgrammar jsonschema\n")
+
+
+def test_with_torch_alone_the_error_is_still_one_line():
+    script = "import sys, tokendraw.cli; sys.modules.update(numpy=None, transformers=None); tokendraw.cli.main()"
+    err = subprocess.run([sys.executable, "-c", script, "generate", "a"], capture_output=True, text=True).stderr
+    assert err == "tokendraw: error: transformers is not installed: pip install 'transformers>=5.17,<6'\n"
+
+
+def test_text_that_stdout_cannot_encode_is_escaped(generate, folder, monkeypatch):
+    (expected,) = from_python(folder, "a", 20, seed=1)
+    assert not expected.text.isascii()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), encoding="ascii"))
+    assert generate("a", "--temperature", 1, "--seed", 1, "--max-tokens", 20)[0] == 0
+    assert written.getvalue() == expected.text.encode("ascii", "backslashreplace") + b"\n"
 
 
 def test_info_names_the_versions_the_device_and_the_path(capsys):

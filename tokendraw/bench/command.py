@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.plot and not importlib.util.find_spec("matplotlib"):
-        raise ValueError("--plot needs matplotlib: pip install 'tokendraw[bench]'")
+        raise ValueError("--plot needs matplotlib: pip install matplotlib")
     report = _load(args) if args.load else _measure(args)
     print(f"Microseconds per call. {report.caption}\n\n{report.table()}\n\n{report.summary()}")
     if args.json:

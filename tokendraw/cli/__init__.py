@@ -1,9 +1,11 @@
 """The `tokendraw` command. Parsing loads no torch, so help and mistakes are answered at once."""
 
 import argparse
+import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -31,6 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, (module, summary) in _COMMANDS.items():
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))
     args = parser.parse_args(argv)
+    warnings.filterwarnings("ignore", "Failed to initialize NumPy")  # torch's, about something that we never use
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model may say what the terminal's encoding cannot
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status: int = _COMMANDS[args.command][0].run(args)
         sys.stdout.flush()
