@@ -53,8 +53,8 @@ class Generator:
 
     @property
     def default_settings(self) -> dict[str, Any]:
-        """The model's generation_config.json, for `SamplingParams.from_dict`."""
-        return dict(self.model.generation_config.to_diff_dict())
+        """The model's generation_config.json, for `SamplingParams.from_dict`, with all of its stop tokens."""
+        return {**self.model.generation_config.to_diff_dict(), "eos_token_id": self._stop_tokens()}
 
     def generate(
         self, prompts: str | Sequence[str], params: SamplingParams | None = None, **options: Any
@@ -83,7 +83,9 @@ class Generator:
         max_tokens = checks.integer("max_tokens", max_tokens, 1)
         params = params or SamplingParams.from_dict(self.default_settings | {"ignore_eos": ignore_eos})
         if not ignore_eos:
-            params = self._with_stop_tokens(params)
+            params = replace(
+                params, stop_token_ids=tuple(dict.fromkeys([*params.stop_token_ids, *self._stop_tokens()]))
+            )
         encoded = [self._encode(prompt, chat) for prompt in ([prompts] if isinstance(prompts, str) else prompts)]
         if not encoded:
             yield []
@@ -126,12 +128,12 @@ class Generator:
             self._runner = Runner(model, config, draft_model=drafter)
         return self._runner
 
-    def _with_stop_tokens(self, params: SamplingParams) -> SamplingParams:
+    def _stop_tokens(self) -> list[int]:
+        """A config may keep its class's default id after the vocabulary has shrunk, so not every id is real."""
         ends = self.model.generation_config.eos_token_id
         ends = ends if isinstance(ends, list) else [ends]
         known = [token for token in (*ends, self.tokenizer.eos_token_id) if token is not None]
-        in_range = [token for token in known if 0 <= token < self.model.config.vocab_size]
-        return replace(params, stop_token_ids=tuple(dict.fromkeys([*params.stop_token_ids, *in_range])))
+        return [token for token in dict.fromkeys(known) if 0 <= token < self.model.config.vocab_size]
 
     def _encode(self, prompt: str, chat: bool) -> list[int]:
         if not isinstance(prompt, str):

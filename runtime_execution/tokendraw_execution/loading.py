@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from tokendraw_config import read_settings
 from tokendraw_execution.extras import require
 from tokendraw_execution.model import check_supported
 from tokendraw_kernel import current_platform
@@ -32,6 +33,8 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 def load(name: str, device: torch.device, dtype: torch.dtype | None) -> tuple[Any, Any]:
     """The model and its tokenizer. By default a GPU keeps the checkpoint's dtype and the CPU uses float32."""
     transformers = require("transformers", "transformers")
+    if not Path(name).is_dir() and (name.startswith(("/", ".")) or Path(name).is_file()):
+        raise FileNotFoundError(f"cannot load model {name!r}: there is no such folder")
     with _explained(name):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     check_supported(config)  # before any weights are downloaded
@@ -39,9 +42,17 @@ def load(name: str, device: torch.device, dtype: torch.dtype | None) -> tuple[An
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers makes up when the files are missing
             raise FileNotFoundError("it has no tokenizer")
+        # transformers would silently skip a file that it cannot parse, one with a byte-order mark for instance.
+        file = Path(name, "generation_config.json")
+        settings = transformers.GenerationConfig.from_dict(read_settings(file)) if file.is_file() else None
         precision = dtype or (torch.float32 if device.type == "cpu" else "auto")
         model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            name, config=config, dtype=precision, trust_remote_code=False, output_loading_info=True
+            name,
+            config=config,
+            generation_config=settings,
+            dtype=precision,
+            trust_remote_code=False,
+            output_loading_info=True,
         )
     if missing := sorted(report["missing_keys"]):  # transformers would make them up at random
         raise OSError(f"cannot load model {name!r}: its checkpoint lacks {missing[0]}")

@@ -1,6 +1,7 @@
 import io
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -74,10 +75,44 @@ def test_flags_override_the_file_which_overrides_the_model(generate, folder, tmp
     assert tokens("--settings", file, "--seed", 2, "--max-tokens", 7) == expected
 
 
-def test_stop_strings_in_the_file_get_a_warning(generate, tmp_path):
-    (tmp_path / "body.json").write_text('{"stop": ["."], "max_tokens": 1}')
+@pytest.mark.parametrize(
+    ("file", "flags", "expected", "shown"),
+    [
+        (b"{}", [], {"temperature": 0.3, "top_p": 0.9}, "temperature 0.3, top_p 0.9"),
+        (b"{}", ["--top-k", 9], {"top_k": 9}, "temperature 1, top_k 9"),
+        (b'{"do_sample": true}', [], {}, "temperature 1"),
+        (b'{"temperature": 0.8, "eos_token_id": [256, 50256]}', [], {"temperature": 0.8}, "temperature 0.8"),
+        (b'\xef\xbb\xbf{"do_sample": false}\r\n', [], {"temperature": 0}, "temperature 0"),
+    ],
+)
+def test_the_models_file_sets_the_defaults_unless_it_is_silent(
+    generate, folder, tmp_path, file, flags, expected, shown
+):
+    model = shutil.copytree(folder, tmp_path / "model")
+    (model / "generation_config.json").write_bytes(file)
+    _, out, err = generate("a", "--model", model, "--seed", 1, "--max-tokens", 20, *flags)
+    assert out == from_python(folder, "a", 20, seed=1, **expected)[0].text + "\n"
+    assert err.endswith(f"tokens/s; {shown}\n")
+
+
+@pytest.mark.parametrize("file", ['{"do_sample": false,}', '{"no_repeat_ngram_size": 3}'])
+def test_a_fault_in_the_models_file_names_the_file(generate, folder, tmp_path, file):
+    model = shutil.copytree(folder, tmp_path / "model")
+    (model / "generation_config.json").write_text(file)
+    status, _, err = generate("a", "--model", model)
+    assert status == 1 and err.count("\n") == 1 and "generation_config.json" in err
+
+
+def test_the_file_may_count_completions_as_transformers_does(generate, tmp_path):
+    (file := tmp_path / "settings.json").write_text('{"num_return_sequences": 3, "max_new_tokens": 1}')
+    assert [len(records(generate("a", "--json", "--settings", file, *n)[1])) for n in ([], ["-n", 2])] == [3, 2]
+
+
+@pytest.mark.parametrize(("key", "value"), [("stop", ["."]), ("max_length", 9), ("top_logprobs", 2)])
+def test_a_key_that_has_no_effect_gets_a_warning(generate, tmp_path, key, value):
+    (tmp_path / "body.json").write_text(json.dumps({key: value, "max_tokens": 1}))
     status, _, err = generate("a", "--settings", tmp_path / "body.json")
-    assert status == 0 and "warning: 'stop'" in err
+    assert status == 0 and f"warning: {key!r}" in err
 
 
 def test_json_has_one_record_per_completion(generate):
@@ -104,6 +139,16 @@ def test_a_json_schema_shapes_the_output_and_a_cut_off_one_fails(generate, tmp_p
     assert status == 1 and "incomplete" in err
 
 
+def test_a_schema_may_come_in_openais_wrapping_but_must_be_an_object(generate, tmp_path):
+    pytest.importorskip("xgrammar")
+    file, named = tmp_path / "schema.json", {"name": "way", "strict": True, "schema": {"const": "north"}}
+    for wrapped in (named, {"type": "json_schema", "json_schema": named}):
+        file.write_text(json.dumps(wrapped), encoding="utf-16")
+        assert generate("a", "--json-schema", file)[:2] == (0, '"north"\n')
+    file.write_text("[]")
+    assert "must hold a JSON schema" in generate("a", "--json-schema", file)[2]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -115,7 +160,10 @@ def test_a_json_schema_shapes_the_output_and_a_cut_off_one_fails(generate, tmp_p
         (["--logprobs", 65], "0 to 64"),
         (["--device", "gpu"], "cpu, cuda or cuda:N"),
         (["--device", "cuda:99"], "cannot use cuda:99"),
-        (["--model", "/no/such/model"], "cannot load model '/no/such/model'"),
+        (["--model", "/no/such/model"], "cannot load model '/no/such/model': there is no such folder"),
+        (["--model=~/no/such/model"], "there is no such folder"),
+        (["--json-schema", ""], "empty string"),
+        (["--settings", ""], "empty string"),
         (["--settings", "/no/such/file"], "/no/such/file"),
         (["--draft-lookup", "--draft-model", "x"], "not allowed with"),
         (["--draft-tokens", 2], "needs --draft-model or --draft-lookup"),

@@ -19,13 +19,13 @@ class Printer:
         self._finished = 0  # completions printed in full
         self._shown = 0  # characters printed of the next one
 
-    def show(self, stream: Iterator[list[Completion]]) -> int:
-        """Follows `Generator.stream` to its end and returns the exit status."""
+    def show(self, stream: Iterator[list[Completion]], settings: str) -> int:
+        """Follows `Generator.stream` to its end and returns the exit status. The last line names the `settings`."""
         completions = next(stream)
         start = time.perf_counter()  # loading and graph capture are behind us
         for _ in stream:
             self._catch_up(completions)
-        _note(_figures(completions, time.perf_counter() - start))
+        _note(f"{_figures(completions, time.perf_counter() - start)}; {settings}")
         return int(any(completion.error for completion in completions))
 
     def _catch_up(self, completions: list[Completion]) -> None:
