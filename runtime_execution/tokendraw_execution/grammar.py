@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor
 
 from tokendraw_execution.extras import require
+
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x1f]")
 
 
 class JsonGrammar:
@@ -28,16 +31,15 @@ class JsonGrammar:
         self._unresolvable: type[Exception] = referencing.exceptions.Unresolvable
         # An empty registry, so that a `$ref` is never fetched from the network.
         self._validator = validator_type(schema, registry=referencing.Registry())
-        tokens = xgrammar.TokenizerInfo.from_huggingface(
-            tokenizer, vocab_size=vocab_size, stop_token_ids=list(stop_ids)
-        )
+        tokens = _json_tokens(xgrammar, tokenizer, vocab_size, list(stop_ids))
         try:
             # With free whitespace a small model can spend all its tokens on it.
             self._compiled = xgrammar.GrammarCompiler(tokens).compile_json_schema(
                 json.dumps(schema), any_whitespace=False
             )
         except RuntimeError as error:
-            raise ValueError(f"xgrammar cannot compile the JSON schema: {error}") from error
+            reason = re.sub(r"^\[[\d:]+\] \S+ ", "", str(error))  # less the time and the line of its source
+            raise ValueError(f"xgrammar cannot compile the JSON schema: {reason}") from error
 
     def new_matcher(self) -> Any:
         return self._xgrammar.GrammarMatcher(self._compiled)
@@ -70,6 +72,16 @@ def fill_masks(matchers: Sequence[Any | None], drafts: Sequence[Sequence[int]], 
             matcher.fill_next_token_bitmask(masks, row)
         matcher.rollback(row - first)
     return masks
+
+
+def _json_tokens(xgrammar: Any, tokenizer: Any, vocab_size: int, stop_ids: list[int]) -> Any:
+    """The vocabulary, with every token that holds a control character made empty, which bans it.
+
+    JSON on one line has no place for those, but xgrammar allows them in a string that has a length limit.
+    """
+    whole = xgrammar.TokenizerInfo.from_huggingface(tokenizer, vocab_size=vocab_size, stop_token_ids=stop_ids)
+    spellings = [b"" if _CONTROL_CHARACTER.search(spelling) else spelling for spelling in whole.decoded_vocab]
+    return xgrammar.TokenizerInfo(spellings, xgrammar.VocabType.RAW, vocab_size=vocab_size, stop_token_ids=stop_ids)
 
 
 def _allows(mask: Tensor, token: int) -> bool:

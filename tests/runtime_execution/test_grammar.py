@@ -41,6 +41,13 @@ def test_every_output_fits_the_schema_and_drafts_do_not_change_it(folder):
     assert len(set(texts[0])) > 1
 
 
+def test_a_string_of_limited_length_holds_no_raw_control_character(folder):
+    generator = Generator(folder, device="cpu")
+    params = SamplingParams(seed=1, logit_bias=dict.fromkeys(generator.tokenizer.encode("\t\x1b"), 50))
+    (completion,) = generator.generate("x", params, json_schema={"type": "string", "minLength": 4, "maxLength": 4})
+    assert completion.error is None and len(json.loads(completion.text)) == 4
+
+
 def test_a_grammar_binds_only_its_own_request(folder):
     generator = Generator(folder, device="cpu")
     runner = new_runner(generator.model, draft_lookup=True)
@@ -70,7 +77,11 @@ def test_an_output_that_does_not_fit_is_an_error(folder, schema, max_tokens, mes
 
 
 @pytest.mark.parametrize(
-    ("schema", "message"), [({"type": "strng"}, r"invalid at \$.type"), ({"$ref": "#/$defs/none"}, "cannot compile")]
+    ("schema", "message"),
+    [
+        ({"type": "strng"}, r"invalid at \$.type"),
+        ({"$ref": "#/$defs/none"}, "cannot compile the JSON schema: [A-Za-z]"),
+    ],
 )
 def test_a_bad_schema_is_refused(folder, schema, message):
     with pytest.raises(ValueError, match=message):
