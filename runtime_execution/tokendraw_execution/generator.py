@@ -11,6 +11,7 @@ import torch
 
 from tokendraw_config import SamplingParams, checks
 from tokendraw_execution.config import RunnerConfig
+from tokendraw_execution.detokenizer import Detokenizer
 from tokendraw_execution.grammar import JsonGrammar
 from tokendraw_execution.loading import choose_device, load
 from tokendraw_execution.model import ExtensibleLM, context_length
@@ -100,12 +101,13 @@ class Generator:
             for index in range(n)
         ]
         yield completions
-        unfinished = completions
+        # To a grammar, a special token inside a string is text like any other.
+        unfinished = [(one, Detokenizer(self.tokenizer, skip_special_tokens=grammar is None)) for one in completions]
         while unfinished:
             runner.step()
-            for completion in unfinished:
-                self._update_text(completion, grammar)
-            unfinished = [completion for completion in unfinished if not completion.finish_reason]
+            for completion, detokenizer in unfinished:
+                _update_text(completion, detokenizer, grammar)
+            unfinished = [(one, detokenizer) for one, detokenizer in unfinished if not one.finish_reason]
             yield completions
 
     def close(self) -> None:
@@ -147,17 +149,15 @@ class Generator:
         ids: list[int] = self.tokenizer.encode(prompt, add_special_tokens=not templated)
         return ids if ids or self.tokenizer.bos_token_id is None else [self.tokenizer.bos_token_id]
 
-    def _update_text(self, completion: Completion, grammar: JsonGrammar | None) -> None:
-        tokens = completion.tokens[:-1] if completion.finish_reason == "stop" else completion.tokens
-        # To a grammar, a special token inside a string is text like any other.
-        text = self.tokenizer.decode(tokens, skip_special_tokens=grammar is None, clean_up_tokenization_spaces=False)
-        # A character may span tokens: hold its first bytes back, so that the text only ever grows.
-        completion.text = text if completion.finish_reason else text.rstrip("\N{REPLACEMENT CHARACTER}")
-        if grammar is None or completion.finish_reason in (None, "error"):
-            return
-        if violation := grammar.violation(text):
-            cut_short = f"the JSON was still incomplete after {len(tokens)} tokens; allow more"
-            completion.fail(cut_short if completion.finish_reason == "length" else f"schema check failed: {violation}")
+
+def _update_text(completion: Completion, detokenizer: Detokenizer, grammar: JsonGrammar | None) -> None:
+    tokens = completion.tokens[:-1] if completion.finish_reason == "stop" else completion.tokens
+    completion.text = detokenizer.update(tokens, finished=completion.finish_reason is not None)
+    if grammar is None or completion.finish_reason in (None, "error"):
+        return
+    if violation := grammar.violation(completion.text):
+        cut_short = f"the JSON was still incomplete after {len(tokens)} tokens; allow more"
+        completion.fail(cut_short if completion.finish_reason == "length" else f"schema check failed: {violation}")
 
 
 def _nth(params: SamplingParams, index: int) -> SamplingParams:
