@@ -22,8 +22,11 @@ class TransformersSampler:
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         position: Tensor | int = input_ids.shape[1]
-        if self._padding is not None:  # `num_return_sequences` repeats each prompt
-            position = position - self._padding.to(scores.device).repeat_interleave(len(scores) // len(self._padding))
+        if self._padding is not None:
+            repeats, left_over = divmod(len(scores), len(self._padding))  # `num_return_sequences` repeats each prompt
+            if left_over:
+                raise ValueError(f"attention_mask has {len(self._padding)} rows, but the batch has {len(scores)}")
+            position = position - self._padding.to(scores.device).repeat_interleave(repeats)
         result = sample(scores, position=position, **self._settings)
         result.raise_for_status()
         return torch.full_like(scores, -math.inf).scatter_(1, result.tokens.long()[:, None], 0.0)

@@ -51,3 +51,8 @@ def test_streamers_and_stopping_criteria_still_work():
 def test_a_bad_row_raises():
     with pytest.raises(tokendraw.SamplingError, match="NON_FINITE"):
         tokendraw.TransformersSampler()(torch.tensor([[1]]), torch.tensor([[0.0, math.nan]]))
+
+
+def test_the_mask_of_another_batch_is_named():
+    with pytest.raises(ValueError, match="attention_mask has 2 rows, but the batch has 1"):
+        tokendraw.TransformersSampler(attention_mask=torch.ones(2, 1))(torch.tensor([[1]]), torch.zeros(1, 4))
