@@ -14,8 +14,14 @@ def refusal(name: str, value: object, allowed: str) -> ValueError:
     return ValueError(f"{name} must be {allowed}, got {reprlib.repr(value)}")
 
 
+def plain(value: Any) -> Any:
+    """The Python number or list in a NumPy value or a tensor."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def number(name: str, value: Any, allowed: str, low: float = -FLOAT32_MAX, high: float = FLOAT32_MAX) -> float:
     """A real number in [low, high]. The default range is what float32 can hold."""
+    value = plain(value)
     if not _is_real(value) or not low <= value <= high:
         raise refusal(name, value, allowed)
     return float(value)
@@ -23,6 +29,7 @@ def number(name: str, value: Any, allowed: str, low: float = -FLOAT32_MAX, high:
 
 def integer(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> int:
     """A whole number in [low, high]. 50.0 counts, since many JSON writers spell 50 that way."""
+    value = plain(value)
     whole = _is_real(value) and (isinstance(value, Integral) or float(value).is_integer())
     if not whole or not low <= value <= high:
         limits = f" from {low} to {high}" if high < math.inf else f" of at least {low}" if low > -math.inf else ""
@@ -49,8 +56,7 @@ def choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
 
 def integers(name: str, values: Any) -> tuple[int, ...]:
     """Whole numbers from a list, a range, an array or a tensor."""
-    if hasattr(values, "tolist"):
-        values = values.tolist()
+    values = plain(values)
     if not isinstance(values, Iterable) or isinstance(values, str | bytes | Mapping):
         raise refusal(name, values, "a list of integers")
     entry = f"each entry of {name}"

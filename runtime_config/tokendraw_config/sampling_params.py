@@ -1,8 +1,8 @@
 """One request's sampling settings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from tokendraw_config import checks
 from tokendraw_config.settings import translate_settings
@@ -63,26 +63,19 @@ class SamplingParams:
         return cls(**translate_settings(settings, [field.name for field in fields(cls)]))
 
 
-class _FrozenBias(Mapping[int, float]):
-    """Read-only like `MappingProxyType`, but it can be hashed, and pickled to reach another process."""
+class _FrozenBias(dict[int, float]):
+    """Read-only like `MappingProxyType`, but it can be hashed, pickled and written as JSON."""
 
-    def __init__(self, entries: dict[int, float]) -> None:
-        self._entries = entries
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("logit_bias is read-only; make new SamplingParams with dataclasses.replace")
 
-    def __getitem__(self, token: int) -> float:
-        return self._entries[token]
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
-    def __iter__(self) -> Iterator[int]:
-        return iter(self._entries)
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
 
-    def __len__(self) -> int:
-        return len(self._entries)
-
-    def __hash__(self) -> int:
-        return hash(frozenset(self._entries.items()))
-
-    def __repr__(self) -> str:
-        return repr(self._entries)
+    def __reduce__(self) -> tuple[object, ...]:
+        return _FrozenBias, (dict(self),)
 
 
 def _checked_bias(bias: object) -> _FrozenBias | None:

@@ -83,6 +83,11 @@ def translate_settings(settings: Mapping[str, Any], field_names: Sequence[str]) 
         elif keywords.setdefault(name, value) is not value and keywords[name] != value:
             raise ValueError(f"{name} is given under two names, as {keywords[name]!r} and as {value!r}")
 
+    bias = keywords.get("logit_bias")
+    if isinstance(bias, Mapping):
+        keywords["logit_bias"] = {token: value for token, value in bias.items() if value is not None}
+    elif isinstance(bias, list) and not bias:  # how some languages write an empty map
+        del keywords["logit_bias"]
     if not checks.flag("do_sample", given.get("do_sample", True)):
         keywords["temperature"] = 0.0
     stops = _ids(given, "stop_token_ids")
@@ -106,7 +111,7 @@ def _letters(key: str) -> str:
 
 
 def _ids(given: Mapping[str, Any], key: str) -> tuple[int, ...]:
-    ids = given.get(key, ())
+    ids = checks.plain(given.get(key, ()))
     return checks.integers(key, [ids] if isinstance(ids, int | float) else ids)
 
 

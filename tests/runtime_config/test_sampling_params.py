@@ -1,8 +1,10 @@
 import copy
 import dataclasses
+import json
 import math
 import pickle
 
+import numpy as np
 import pytest
 
 from tokendraw_config import SamplingParams
@@ -80,3 +82,17 @@ def test_it_can_be_hashed_copied_and_sent_to_another_process():
     params = SamplingParams(logit_bias={1: 2.0}, allowed_token_ids=range(3), seed=5)
     copies = [pickle.loads(pickle.dumps(params)), copy.deepcopy(params), dataclasses.replace(params)]
     assert {params, *copies, SamplingParams.from_dict(dataclasses.asdict(params))} == {params}
+
+
+def test_it_survives_a_round_trip_through_json():
+    params = SamplingParams(logit_bias={1: 2.0}, allowed_token_ids=range(3), seed=2**64 - 1)
+    assert SamplingParams.from_dict(json.loads(json.dumps(dataclasses.asdict(params)))) == params
+
+
+@pytest.mark.filterwarnings("error")
+def test_array_scalars_count_as_numbers():
+    given = dict(
+        temperature=np.float16(0.5), top_k=np.array(3), banned_token_ids=[np.array(1)], eos_token_id=np.int8(2)
+    )
+    expected = SamplingParams(temperature=0.5, top_k=3, banned_token_ids=[1], stop_token_ids=[2])
+    assert SamplingParams.from_dict(given) == expected

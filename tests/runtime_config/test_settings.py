@@ -52,6 +52,8 @@ def test_a_generation_config_that_spells_out_its_defaults():
     ("settings", "expected"),
     [
         ({"do_sample": False, "temperature": 0.6}, {"temperature": 0}),
+        ({"logit_bias": {"3": None, "4": 1}}, {"logit_bias": {4: 1}}),
+        ({"logit_bias": []}, {}),
         ({"eos_token_id": 0}, {"stop_token_ids": [0]}),
         ({"eos_token_id": 2.0, "stop_token_ids": [3, 2]}, {"stop_token_ids": [3, 2]}),
         ({"eos_token_id": 2, "stop_token_ids": [3], "ignore_eos": True}, {"stop_token_ids": [3]}),
