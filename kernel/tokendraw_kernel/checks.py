@@ -1,7 +1,9 @@
 """Argument checks. Each returns its argument in the form that the kernel reads, copying only if it must."""
 
+import array
 import numbers
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -15,6 +17,9 @@ MAX_TOP_LOGPROBS = 64
 MAX_KEPT = 4096
 
 _LOGIT_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+_ID_DTYPES = (torch.int32, torch.int64)
+_SEED_STEP = 0x9E3779B97F4A7C15 - 2**64  # kSeedStep, as int64
+_INT64_MAX = 2**63 - 1
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
 _ROUNDS_TO_ONE = 1.0 + 2.0**-24
 
@@ -26,6 +31,17 @@ def tensor(name: str, value: object, dtypes: tuple[torch.dtype, ...], device: to
         raise TypeError(f"{name} has dtype {value.dtype}; it must be {' or '.join(map(str, dtypes))}")
     if device is not None and value.device != device:
         raise ValueError(f"{name} is on {value.device}; it must be on {device}")
+    return value if type(value) is Tensor else _with_memory(name, value)
+
+
+def _with_memory(name: str, value: Tensor) -> Tensor:
+    """A subclass that wraps other tensors, or only pretends to hold values, has no address for the kernel to read."""
+    if torch.compiler.is_compiling():
+        return value
+    if hasattr(value, "trigger_wait"):  # what torch.distributed's functional collectives return
+        value = value.trigger_wait()
+    if torch._C._dispatch_keys(value).has(torch._C.DispatchKey.Python):
+        raise TypeError(f"{name} is a {type(value).__name__}; it must be a plain tensor that holds its own values")
     return value
 
 
@@ -42,15 +58,15 @@ def whole(name: str, value: Any, least: int, most: int) -> int:
 
 
 def logits(value: Tensor, dims: tuple[int, ...], shapes: str) -> Tensor:
-    tensor("logits", value, _LOGIT_DTYPES)
-    if value.dim() not in dims:
+    value = tensor("logits", value, _LOGIT_DTYPES)
+    if value.ndim not in dims:
         raise ValueError(f"logits has shape {tuple(value.shape)}; it must be {shapes}")
     return value if value.layout is torch.strided else value.to_dense()
 
 
 def rows(value: Tensor) -> Tensor:
     """`[rows, width]` with adjacent columns."""
-    if value.dim() != 2:
+    if value.ndim != 2:
         value = value.unsqueeze(0) if value.dim() == 1 else value.flatten(0, -2)
     return value if value.stride()[1] == 1 else value.contiguous()
 
@@ -67,7 +83,7 @@ def vocab(vocab_size: int | None, width: int) -> int:
 def mask(value: Tensor | None, count: int, device: torch.device) -> Tensor | None:
     if value is None:
         return None
-    tensor("vocab_mask", value, (torch.int32,), device)
+    value = tensor("vocab_mask", value, (torch.int32,), device)
     words = rows(value) if 1 <= value.dim() <= 3 else value
     if words.dim() != 2 or words.shape[0] != count:
         raise ValueError(f"vocab_mask has shape {tuple(value.shape)}; it must be [{count}, words]")
@@ -75,13 +91,37 @@ def mask(value: Tensor | None, count: int, device: torch.device) -> Tensor | Non
 
 
 def integers(name: str, value: Tensor, shape: tuple[int, ...] | None, device: torch.device) -> Tensor:
-    tensor(name, value, (torch.int32, torch.int64), device)
+    value = tensor(name, value, _ID_DTYPES, device)
     if shape is not None and value.shape != shape:
         raise ValueError(f"{name} has shape {tuple(value.shape)}; it must be {list(shape)}")
     return value.contiguous()
 
 
+def host_ids(name: str, ids: Iterable[int], vocab: int) -> Tensor:
+    """Token ids from any sequence on the host, as int64."""
+    if isinstance(ids, Tensor) and not ids.is_cpu:
+        raise ValueError(f"{name} must be on the CPU, since reading {ids.device} would wait for the device")
+    allowed = f"{name} must hold ids from 0 to {vocab - 1} (vocab_size={vocab})"
+    if isinstance(ids, Tensor) and ids.ndim == 1 and ids.dtype in _ID_DTYPES:
+        found = ids.long()
+    else:
+        try:
+            listed = list(ids.tolist() if hasattr(ids, "tolist") else ids)
+            words = array.array("q", listed)  # several times quicker than torch.tensor, and it refuses fractions
+        except TypeError as error:
+            raise TypeError(f"{name} must be a flat sequence of integer token ids: {error}") from None
+        except OverflowError:
+            raise ValueError(f"{allowed}, got {max(listed, key=abs)}") from None
+        found = torch.frombuffer(words, dtype=torch.int64) if words else torch.empty(0, dtype=torch.int64, device="cpu")
+    for extreme in map(int, found.aminmax()) if found.numel() else ():
+        if not 0 <= extreme < vocab:
+            raise ValueError(f"{allowed}, got {extreme}")
+    return found
+
+
 def per_request(name: str, value: Tensor, requests: int, device: torch.device) -> Tensor:
+    if type(value) is not Tensor:
+        value = _with_memory(name, value)
     if value.dtype not in DTYPE_CODES:
         raise TypeError(f"{name} has dtype {value.dtype}; it must be an ordinary float or integer type")
     if value.device != device:
@@ -110,12 +150,28 @@ def fraction(name: str, value: Setting, requests: int, device: torch.device) -> 
     return float(value)
 
 
-def count(name: str, value: Setting, least: int, most: int, requests: int, device: torch.device) -> Setting:
-    """`top_k`, `seed` or `position`."""
+def top_k(name: str, value: Setting, requests: int, device: torch.device) -> Setting:
     if isinstance(value, Tensor):
         return per_request(name, value, requests, device)
-    value = whole(name, value, least, most)
-    return value - 2**64 if value >= 2**63 else value
+    if isinstance(value, int) and value > _INT64_MAX:
+        return 0  # off, like any k past the vocabulary
+    return whole(name, value, -1, _INT64_MAX)
+
+
+def seed(value: Setting, requests: int, device: torch.device) -> Setting:
+    if not isinstance(value, Tensor):
+        value = whole("seed", value, -(2**63), 2**64 - 1)
+        return value - 2**64 if value >= 2**63 else value
+    if value.ndim == 0:  # spread like an integer, or every request would get the same noise
+        first = tensor("seed", value, (*_ID_DTYPES, torch.uint64), device).long()
+        return first + torch.arange(requests, device=device) * _SEED_STEP
+    return per_request("seed", value, requests, device)
+
+
+def position(value: Setting, requests: int, device: torch.device) -> Setting:
+    if isinstance(value, Tensor):
+        return per_request("position", value, requests, device)
+    return whole("position", value, 0, _INT64_MAX)
 
 
 def options(filter_order: str, logprobs: int | None, logprobs_mode: str, max_kept: int | None) -> list[int]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import native
-from .native import SCORE, VERIFY, Record, Setting
+from .native import SCORE, VERIFY, Record, integers
 
 Outputs = list[Tensor | None]  # in the order of SamplingResult's fields
 
@@ -14,23 +14,21 @@ Outputs = list[Tensor | None]  # in the order of SamplingResult's fields
 def allocate(task: int, logits: Tensor, ids: Tensor | None, options: Sequence[int], lengths: bool = False) -> Outputs:
     """Uninitialised outputs: the kernel writes every cell."""
     top_n, max_kept = options[2:]
-    cells = (logits.shape[0],) if ids is None else tuple(ids.shape)
-    device = logits.device
-
-    def empty(*shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
-        return torch.empty(*shape, dtype=dtype, device=device)
-
-    outputs: Outputs = [None if task == SCORE else empty(*cells), empty(cells[0])] + [None] * 9
+    like = torch.empty_like  # the cheapest way to a new tensor
+    status = logits.new_empty((logits if ids is None else ids).shape[0], dtype=torch.int32)
+    cells = like(status) if ids is None else status.new_empty(ids.shape)
+    outputs: Outputs = [None if task == SCORE else cells, status, None, None, None, None, None, None, None, None, None]
     if task == VERIFY or lengths:
-        outputs[2] = empty(cells[0])
+        outputs[2] = like(status)
     if task == VERIFY:
-        outputs[3] = empty(*cells)
+        outputs[3] = like(cells)
     if top_n >= 0:
-        outputs[4:7] = empty(*cells, dtype=torch.float32), empty(*cells, dtype=torch.float32), empty(*cells)
+        outputs[4:7] = like(cells, dtype=torch.float32), like(cells, dtype=torch.float32), like(cells)
     if top_n > 0:
-        outputs[7:9] = empty(*cells, top_n), empty(*cells, top_n, dtype=torch.float32)
+        top_ids = cells.new_empty(*cells.shape, top_n)
+        outputs[7:9] = top_ids, like(top_ids, dtype=torch.float32)
     if max_kept >= 0:
-        outputs[9:11] = empty(*cells, max_kept), empty(*cells)
+        outputs[9:11] = cells.new_empty(*cells.shape, max_kept), like(cells)
     return outputs
 
 
@@ -39,7 +37,7 @@ def draw(
     logits: Tensor,
     vocab: int,
     mask: Tensor | None,
-    settings: Sequence[Setting],
+    settings: Record,
     options: Sequence[int],
     ids: Tensor | None = None,
     parents: Tensor | None = None,
@@ -48,8 +46,11 @@ def draw(
     pool: Record | None = None,
     all_greedy: bool = False,
 ) -> Outputs:
-    """`ids` is `[requests, columns]`: the candidates to verify or the tokens to score."""
-    outputs = allocate(task, logits, ids, options, lengths=slots is not None)
+    """`ids` is `[requests, columns]`: the candidates to verify or the tokens to score.
+
+    `settings` holds six `native.column`s, whose tensors the caller keeps alive.
+    """
+    outputs = allocate(task, logits, ids, options, slots is not None)
     requests, columns = (logits.shape[0], 1) if ids is None else ids.shape
     if requests:
         order, processed, top_n, max_kept = options
@@ -57,9 +58,9 @@ def draw(
             task,
             native.matrix(logits, vocab),
             native.mask(mask),
-            tuple(map(native.column, settings)),
-            (requests, columns, *map(native.integers, (ids, parents, row_starts, slots))),
-            (order, all_greedy, bool(processed), max(top_n, 0), max(max_kept, 0)),
+            settings,
+            (requests, columns, integers(ids), integers(parents), integers(row_starts), integers(slots)),
+            (order, all_greedy, processed == 1, top_n if top_n > 0 else 0, max_kept if max_kept > 0 else 0),
             pool,
             (*[None if output is None else output.data_ptr() for output in outputs], None),
         )

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from . import checks
+
 # What an index outside a pool reads: the value that turns each setting off.
 _OFF_VALUES = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "seed": 0, "offsets": 0}
 
@@ -26,7 +28,8 @@ def gather_and_expand_scalars(
     optional = {"min_p": min_p, "seed": seed, "offsets": offsets}
     pools = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
     pools |= {name: pool for name, pool in optional.items() if pool is not None}
-    _check(index, pools, n)
+    _check(index, pools)
+    n = checks.whole("n", n, 1, 2**31 - 1)
     outs = {
         name: pool.new_empty(len(index) * n, dtype=torch.int64 if name == "offsets" else pool.dtype)
         for name, pool in pools.items()
@@ -36,7 +39,7 @@ def gather_and_expand_scalars(
     return outs["temperature"], outs["top_k"], outs["top_p"], outs.get("min_p"), outs.get("seed"), outs.get("offsets")
 
 
-def _check(index: Tensor, pools: dict[str, Tensor], n: int) -> None:
+def _check(index: Tensor, pools: dict[str, Tensor]) -> None:
     for name, tensor in ({"index": index} | pools).items():
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
@@ -46,8 +49,6 @@ def _check(index: Tensor, pools: dict[str, Tensor], n: int) -> None:
             raise ValueError(f"{name} must be on index's device {index.device}, got {tensor.device}")
     if index.dtype not in (torch.int32, torch.int64):
         raise TypeError(f"index must be int32 or int64, got {index.dtype}")
-    if not isinstance(n, int) or n < 1:
-        raise ValueError(f"n must be an integer of at least 1, got {n!r}")
 
 
 def _gather_with_torch(index: Tensor, pools: dict[str, Tensor], outs: dict[str, Tensor], n: int) -> None:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from . import _C, checks, native
+from .native import Setting
 
 
 def fused_topk_topp_workspace_size(rows: int, vocab: int) -> int:
@@ -26,7 +27,7 @@ def fused_topk_topp_renorm(
     A row with NaN, +inf, no mass or a setting out of range comes back as zeros. `out` may be `probs` itself.
     `enable_pdl` lets the launch overlap the end of the kernel before it, from sm_90 on.
     """
-    checks.tensor("probs", probs, (torch.float32,))
+    probs = checks.tensor("probs", probs, (torch.float32,))
     if probs.dim() != 2:
         raise ValueError(f"probs has shape {tuple(probs.shape)}; it must be [rows, vocab]")
     if not (probs.is_cuda or probs.is_cpu):
@@ -34,24 +35,47 @@ def fused_topk_topp_renorm(
     device = probs.device
     rows, vocab = probs.shape
     checks.whole("the vocabulary size (the width of probs)", vocab, 1, checks.MAX_VOCAB)
-    top_k = checks.count("top_ks", top_ks, -1, 2**63 - 1, rows, device)
+    top_k = checks.top_k("top_ks", top_ks, rows, device)
     top_p = checks.fraction("top_ps", top_ps, rows, device)
-    if workspace is not None:
+    compiling = torch.compiler.is_compiling()  # then the compiler plans the memory, and the workspace is not used
+    if workspace is not None and not compiling:
         _check_workspace(workspace, rows, vocab, device)
     if out is not None and checks.tensor("out", out, (torch.float32,), device).shape != probs.shape:
         raise ValueError(f"out has shape {tuple(out.shape)}; it must be that of probs, {tuple(probs.shape)}")
     if out is not None and any(size > 1 and not stride for size, stride in zip(out.shape, out.stride(), strict=True)):
         raise ValueError(f"out has strides {out.stride()}; its elements must not share memory")
 
+    if compiling:
+        ks = top_k.detach() if isinstance(top_k, Tensor) else probs.new_full((rows,), top_k, dtype=torch.int64)
+        ps = top_p.detach() if isinstance(top_p, Tensor) else probs.new_ones(rows, dtype=torch.float64) * top_p
+        traced: Tensor = _operator(probs.detach(), ks, ps, bool(enable_pdl))
+        return traced if out is None else out.copy_(traced)
+    return _renorm(probs, top_k, top_p, workspace, out, bool(enable_pdl))
+
+
+def _renorm(
+    probs: Tensor, top_k: Setting, top_p: Setting, workspace: Tensor | None, out: Tensor | None, overlap: bool
+) -> Tensor:
     probs = checks.rows(probs)
+    rows, vocab = probs.shape
     result = out if out is not None and _can_write_directly(out, probs) else probs.new_empty(rows, vocab)
     if rows:
         settings = (1.0, native.column(top_k), native.column(top_p), 0.0, 0, 0)
         batch = (rows, 1, None, None, None, None)
         outputs = (None,) * 11 + (result.data_ptr(),)
         job = (native.RENORM, native.matrix(probs, vocab), None, settings, batch, None, None, outputs)
-        native.run(job, device, bool(enable_pdl), workspace)
+        native.run(job, probs.device, overlap, workspace)
     return result if out is None or out is result else out.copy_(result)
+
+
+@torch.library.custom_op("tokendraw::renorm", mutates_args=())
+def _operator(probs: Tensor, top_ks: Tensor, top_ps: Tensor, enable_pdl: bool) -> Tensor:
+    return _renorm(probs, top_ks, top_ps, None, None, enable_pdl)
+
+
+@_operator.register_fake
+def _(probs: Tensor, *_: object) -> Tensor:
+    return probs.new_empty(probs.shape)
 
 
 def _check_workspace(workspace: Tensor, rows: int, vocab: int, device: torch.device) -> None:

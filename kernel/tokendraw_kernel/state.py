@@ -1,9 +1,8 @@
 """The per-slot device tensors that the kernel reads, and the calls that use them."""
 
-import array
 import struct
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -17,7 +16,7 @@ from .slot_image import GROUP, MAX_BIASES, SlotImage, encode, pack_rules
 class RequestState:
     """Settings, position and history for `slots` requests. Index `slots` is the sink, which padding points at.
 
-    This is the mechanism under `tokendraw_sampling`'s backends, which validate what they pass to `reset`.
+    This is the mechanism under `tokendraw_sampling`'s backends, which check the slot and settings for `reset`.
     """
 
     def __init__(self, slots: int, vocab_size: int, device: torch.device | str, *, history: bool = True) -> None:
@@ -33,6 +32,7 @@ class RequestState:
         self.seeds = torch.zeros_like(self.temperature, dtype=torch.int64)
         self.positions = torch.zeros_like(self.seeds)
         self._settings = (self.temperature, self.top_k, self.top_p, self.min_p, self.seeds, self.positions)
+        self._columns = tuple(map(native.column, self._settings))
         self._rules = self._upload(pack_rules(1.0, 0.0, 0.0, False, 0)).repeat(slots + 1, 1)
 
         self._history = history
@@ -43,7 +43,7 @@ class RequestState:
         addresses = tuple(table.data_ptr() for table in self._tables)
         self._pool = (slots, vocab_size, max_biases, self._rules.data_ptr(), self.positions.data_ptr(), addresses)
 
-    def __getstate__(self) -> None:
+    def __reduce__(self) -> NoReturn:
         raise TypeError("a RequestState holds device addresses, so it cannot be copied or pickled")
 
     @property
@@ -63,29 +63,45 @@ class RequestState:
         frequency_penalty: float = 0.0,
         presence_penalty: float = 0.0,
         logit_bias: Mapping[int, float] | None = None,
-        allowed_token_ids: Sequence[int] | None = None,
-        banned_token_ids: Sequence[int] = (),
+        allowed_token_ids: Iterable[int] | None = None,
+        banned_token_ids: Iterable[int] = (),
         min_tokens: int = 0,
-        stop_token_ids: Sequence[int] = (),
-        prompt_ids: Sequence[int] = (),
-        output_ids: Sequence[int] = (),
+        stop_token_ids: Iterable[int] = (),
+        prompt_ids: Iterable[int] = (),
+        output_ids: Iterable[int] = (),
     ) -> None:
-        """Gives `slot` to a new request, in stream order and without a sync."""
+        """Gives `slot` to a new request, in stream order and without a sync. A bad id raises and changes nothing."""
+        vocab, logit_bias = self.vocab_size, logit_bias or {}
+        prompt = checks.host_ids("prompt_ids", prompt_ids, vocab)
+        output = checks.host_ids("output_ids", output_ids, vocab)
+        biased = checks.host_ids("logit_bias", logit_bias, vocab)
+        allowed = None if allowed_token_ids is None else checks.host_ids("allowed_token_ids", allowed_token_ids, vocab)
+        banned = checks.host_ids("banned_token_ids", banned_token_ids, vocab)
+        stops = checks.host_ids("stop_token_ids", stop_token_ids, vocab)
+
         penalties = (repetition_penalty, frequency_penalty, presence_penalty)
         penalised = penalties != (1.0, 0.0, 0.0)
-        edits = bool(penalised or logit_bias or banned_token_ids or allowed_token_ids is not None)
-        stops = stop_token_ids if min_tokens > len(output_ids) else ()
-        stop_until = min(len(prompt_ids) + min_tokens, 2**63 - 1) if stops else 0
-        position = len(prompt_ids) + len(output_ids)
+        edits = bool(penalised or logit_bias or len(banned) or allowed is not None)
+        stop_until = min(len(prompt) + min_tokens, 2**63 - 1) if len(stops) and min_tokens > len(output) else 0
+        position = len(prompt) + len(output)
         top_k = top_k if top_k <= checks.MAX_VOCAB else 0
         scalars = struct.pack("<fiffQq", temperature, top_k, top_p, min_p, seed % 2**64, position)
         staged = self._upload(scalars + pack_rules(*penalties, edits, stop_until))
 
-        if edits or stops:  # otherwise the kernel never looks at the tables
+        if edits or stop_until:  # otherwise the kernel never looks at the tables
             if not self._history:
                 raise ValueError("penalties, bias, bans and min_tokens need a RequestState with history")
-            history = (prompt_ids, output_ids) if penalised else ((), ())
-            self._write(slot, encode(*history, logit_bias or {}, allowed_token_ids, banned_token_ids, stops))
+            image = encode(
+                vocab,
+                prompt=prompt if penalised else prompt[:0],
+                output=output if penalised else output[:0],
+                biased=biased,
+                bias_values=logit_bias.values(),
+                allowed=allowed,
+                banned=banned,
+                stops=stops if stop_until else stops[:0],
+            )
+            self._write(slot, image)
         targets = [setting[slot : slot + 1].view(torch.int32) for setting in self._settings] + [self._rules[slot]]
         torch._foreach_copy_(targets, staged.split([len(target) for target in targets]))
 
@@ -112,7 +128,7 @@ class RequestState:
             raise ValueError(f"logits is on {logits.device}; it must be on {self.device}, with the request pool")
         if candidates is not None:
             candidates, parents, row_starts = checks.drafts(logits, candidates, parents, row_starts)
-        requests = len(logits if candidates is None else candidates)
+        requests = (logits if candidates is None else candidates).shape[0]
         slots = checks.integers("req_pool_indices", slots, (requests,), self.device)
         logits = checks.rows(logits)
         vocab = self.vocab_size if vocab_size is None else checks.whole("vocab_size", vocab_size, 1, self.vocab_size)
@@ -120,8 +136,8 @@ class RequestState:
             native.SAMPLE if candidates is None else native.VERIFY,
             logits,
             checks.vocab(vocab, logits.shape[1]),
-            checks.mask(vocab_mask, len(logits), self.device),
-            self._settings,
+            checks.mask(vocab_mask, logits.shape[0], self.device),
+            self._columns,
             checks.options(filter_order, logprobs, logprobs_mode, max_kept),
             candidates,
             parents,
@@ -152,23 +168,21 @@ class RequestState:
         columns = checks.MAX_COLUMNS
         if tokens is not None:
             columns, rest = divmod(tokens.numel(), requests)
-            if rest or not columns or (tokens.dim() > 1 and len(tokens) != requests):
+            if rest or not columns or (tokens.dim() > 1 and tokens.shape[0] != requests):
                 raise ValueError(f"tokens has shape {tuple(tokens.shape)}; it must be [{requests}, n], or that flat")
         arrays = map(native.integers, (slots, lengths, tokens, status))
         native.commit((self._pool, requests, columns, *arrays), self.device)
 
     def _write(self, slot: int, image: SlotImage) -> None:
-        parts = (image.entries.keys(), image.entries.values(), image.hints.keys(), image.hints.values(), image.biases)
-        words = array.array("I", (image.entry_background, image.hint_background))
-        for part in parts:
-            words.extend(part)
-        backgrounds, *staged = self._upload(words.tobytes()).split([2, *map(len, parts)])
+        parts = [part.flatten() for part in (image.groups, image.entries, image.hints, image.biases)]
+        groups, new_entries, new_hints, new_biases = self._upload(torch.cat(parts)).split([len(part) for part in parts])
+        groups = groups.long()
         entries, hints, biases = (table[slot] for table in self._tables)
-        entries.copy_(backgrounds[0]).scatter_(0, staged[0].long(), staged[1])
-        hints.copy_(backgrounds[1]).scatter_(0, staged[2].long(), staged[3])
-        biases[: len(image.biases)].copy_(staged[4])
+        entries.fill_(image.entry_background).view(-1, GROUP).index_copy_(0, groups, new_entries.view(-1, GROUP))
+        hints.fill_(image.hint_background).index_copy_(0, groups, new_hints)
+        biases[: len(new_biases)].copy_(new_biases)
 
-    def _upload(self, data: bytes) -> Tensor:
+    def _upload(self, data: bytes | Tensor) -> Tensor:
         """As int32 on the device. torch keeps the pinned buffer alive until the copy has run."""
-        words = torch.frombuffer(bytearray(data), dtype=torch.int32)
+        words = data if isinstance(data, Tensor) else torch.frombuffer(bytearray(data), dtype=torch.int32)
         return words.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else words

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from . import checks
 from .draw import Outputs, draw
-from .native import SAMPLE, SCORE, VERIFY, Setting
+from .native import SAMPLE, SCORE, VERIFY, Setting, column
 from .results import SamplingResult, ScoreResult
 from .traced import draw_traced
 
@@ -40,7 +40,7 @@ def sample(
     options = checks.options(filter_order, logprobs, logprobs_mode, max_kept)
     settings = (temperature, top_k, top_p, min_p, seed, position)
     outputs: list[Any] = _run(SAMPLE, logits, vocab_size, vocab_mask, settings, options)
-    if logits.dim() == 1:
+    if logits.ndim == 1:
         outputs = [None if output is None else output[0] for output in outputs]
     return SamplingResult(*outputs)
 
@@ -125,12 +125,13 @@ def _run(
     device = logits.device
     rows, width = logits.shape
     checked = _check_settings(settings, ids[0].shape[0] if ids else rows, device)
-    arguments = (task, logits, checks.vocab(vocab_size, width), checks.mask(vocab_mask, rows, device), checked, options)
-    if torch.compiler.is_compiling() and device.type in ("cpu", "cuda"):
-        return draw_traced(*arguments, *ids)
-    if logits.is_cuda or logits.is_cpu:
-        return draw(*arguments, *ids)
-    return _moved(draw(*_moved(arguments + ids, "cpu")), device)  # type: ignore[no-any-return]
+    vocab, mask = checks.vocab(vocab_size, width), checks.mask(vocab_mask, rows, device)
+    if not (logits.is_cuda or logits.is_cpu):
+        outputs: Outputs = _moved(_run(*_moved((task, logits, vocab, mask, checked, options, *ids), "cpu")), device)
+        return outputs
+    if torch.compiler.is_compiling():
+        return draw_traced(task, logits, vocab, mask, checked, options, *ids)
+    return draw(task, logits, vocab, mask, tuple(map(column, checked)), options, *ids)
 
 
 def _check_settings(settings: tuple[Any, ...], requests: int, device: torch.device) -> list[Setting]:
@@ -139,11 +140,11 @@ def _check_settings(settings: tuple[Any, ...], requests: int, device: torch.devi
         raise ValueError("position is required with seed: without it every step would repeat the same noise")
     checked = [
         checks.fraction("temperature", temperature, requests, device),
-        checks.count("top_k", top_k, -1, _INT64_MAX, requests, device),
+        checks.top_k("top_k", top_k, requests, device),
         checks.fraction("top_p", top_p, requests, device),
         checks.fraction("min_p", min_p, requests, device),
-        0 if seed is None else checks.count("seed", seed, -(2**63), 2**64 - 1, requests, device),
-        0 if position is None else checks.count("position", position, 0, _INT64_MAX, requests, device),
+        0 if seed is None else checks.seed(seed, requests, device),
+        0 if position is None else checks.position(position, requests, device),
     ]
     if seed is None:  # last, so that a refused call leaves torch's generator alone
         checked[4] = torch.randint(-_INT64_MAX, _INT64_MAX, (requests,), device=device)

@@ -1,8 +1,8 @@
 """The backend interface, and everything about a step that does not depend on how tokens are drawn."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, cast
 
 import torch
 
@@ -12,6 +12,16 @@ from tokendraw_sampling.batch import SamplingBatchInfo, Step, check_slots
 from tokendraw_sampling.batch_dp import BatchDp
 from tokendraw_sampling.pool import RequestPool
 from tokendraw_sampling.tp_sync import TpSync
+
+_Method = TypeVar("_Method", bound=Callable[..., object])
+
+
+def _uncompiled(method: _Method) -> _Method:
+    """A step passes addresses, and the compiler may free a tensor of which only the address is still in use.
+
+    Not a decorator, which would import the compiler along with this package.
+    """
+    return cast(_Method, torch.compiler.disable(method))
 
 
 class SamplingBackend(ABC):
@@ -88,6 +98,8 @@ class SamplingBackend(ABC):
 
     def commit(self, slots: torch.Tensor, tokens: torch.Tensor, lengths: torch.Tensor) -> None:
         """After a step with `commit=False`, append each request's first `lengths` tokens to its sequence."""
+        if torch.compiler.is_compiling():
+            return _uncompiled(self.commit)(slots, tokens, lengths)
         check_slots(slots, self.config, self.device)
         self._state.commit(slots, tokens, lengths)
 
@@ -108,6 +120,8 @@ class SamplingBackend(ABC):
         return Step(logits, info.req_pool_indices, info.vocab_mask, vocab_size, info.is_all_greedy, info.device)
 
     def _run(self, step: Step, logits_output: Any, commit: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        if torch.compiler.is_compiling():
+            return _uncompiled(self._run)(step, logits_output, commit)
         plan = getattr(logits_output, "logits_layout_plan", None)
         if plan is None:
             step.check(self.config, self.device)

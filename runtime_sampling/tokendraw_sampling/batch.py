@@ -57,7 +57,7 @@ class Step:
         if self.candidates is None:
             return
         check_ids("candidates", self.candidates, device)
-        if self.candidates.dim() != 2 or len(self.candidates) != len(self.slots):
+        if self.candidates.dim() != 2 or self.candidates.shape[0] != self.slots.shape[0]:
             raise ValueError(f"candidates must have shape [{len(self.slots)}, n], got {list(self.candidates.shape)}")
         if not 1 <= self.rows_per_request <= config.max_draft_tokens_per_req:
             raise ValueError(
@@ -68,7 +68,7 @@ class Step:
 
 def check_slots(slots: torch.Tensor, config: SamplingBackendConfig, device: torch.device) -> None:
     check_ids("req_pool_indices", slots, device)
-    if slots.dim() != 1 or len(slots) > config.max_bs:
+    if slots.dim() != 1 or slots.shape[0] > config.max_bs:
         raise ValueError(
             f"req_pool_indices must list at most max_bs={config.max_bs} slots, got shape {list(slots.shape)}"
         )

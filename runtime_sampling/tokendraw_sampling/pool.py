@@ -2,7 +2,7 @@
 
 import hashlib
 import operator
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 import torch
 
@@ -11,7 +11,7 @@ from tokendraw_kernel import RequestState, current_platform
 
 
 class RequestPool:
-    """Checks requests on the host, so that only valid ones reach the tensors that the kernel trusts."""
+    """Puts requests into slots, and gives a seed to those that bring none."""
 
     def __init__(self, config: SamplingBackendConfig, *, history: bool) -> None:
         device = torch.device(config.device)
@@ -27,15 +27,6 @@ class RequestPool:
     def admit(self, slot: int, params: SamplingParams, prompt_ids: Iterable[int], output_ids: Iterable[int]) -> int:
         """Reset `slot` for a request and return its seed, or raise and change nothing."""
         slot = self._checked_slot(slot)
-        prompt, output = _host_ids("prompt_ids", prompt_ids), _host_ids("output_ids", output_ids)
-        self._check_in_vocabulary(
-            prompt_ids=prompt,
-            output_ids=output,
-            logit_bias=params.logit_bias,
-            allowed_token_ids=params.allowed_token_ids,
-            banned_token_ids=params.banned_token_ids,
-            stop_token_ids=params.stop_token_ids,
-        )
         seed = self._next_seed() if params.seed is None else params.seed
         self.state.reset(
             slot,
@@ -52,8 +43,8 @@ class RequestPool:
             banned_token_ids=params.banned_token_ids,
             min_tokens=params.min_tokens,
             stop_token_ids=params.stop_token_ids,
-            prompt_ids=prompt,
-            output_ids=output,
+            prompt_ids=prompt_ids,
+            output_ids=output_ids,
         )
         self._admissions += 1
         return seed
@@ -70,19 +61,3 @@ class RequestPool:
         if not 0 <= slot < size:
             raise ValueError(f"slot must be from 0 to {size - 1} (max_req_pool_size={size}), got {slot}")
         return slot
-
-    def _check_in_vocabulary(self, **lists: Collection[int] | None) -> None:
-        size = self._config.vocab_size
-        for name, ids in lists.items():
-            for extreme in (min(ids), max(ids)) if ids else ():
-                if not 0 <= extreme < size:
-                    raise ValueError(f"{name} must hold ids from 0 to {size - 1} (vocab_size={size}), got {extreme}")
-
-
-def _host_ids(name: str, ids: Iterable[int]) -> list[int]:
-    if isinstance(ids, torch.Tensor) and not ids.is_cpu:
-        raise ValueError(f"{name} must be on the CPU, since reading {ids.device} would wait for the device")
-    try:
-        return list(map(operator.index, ids.tolist() if hasattr(ids, "tolist") else ids))
-    except TypeError as error:
-        raise TypeError(f"{name} must be a flat sequence of integer token ids: {error}") from None

@@ -5,6 +5,8 @@ import math
 import numpy as np
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 from tests.kernel.checks import assert_same_bits
 from tokendraw_kernel import sample, score, verify
@@ -90,6 +92,28 @@ def test_padding_may_reach_past_the_vocabulary_limit():
 def test_numpy_scalars_count_as_numbers():
     settings = dict(temperature=np.float32(0.5), top_k=np.int64(7), seed=np.uint64(2**63), position=np.int32(3))
     assert_same_bits(sample(LOGITS, **settings), sample(LOGITS, **{name: x.item() for name, x in settings.items()}))
+
+
+def test_a_top_k_of_any_size_is_off():
+    assert sample(LOGITS, top_k=10**30, max_kept=0).kept_count.tolist() == [40] * 4
+
+
+@pytest.mark.parametrize(("seed", "dtype"), [(5, torch.int32), (-5, torch.int64), (2**64 - 1, torch.uint64)])
+def test_a_scalar_tensor_of_a_seed_is_spread_like_an_integer(seed, dtype):
+    as_tensor = sample(LOGITS, seed=torch.tensor(seed, dtype=dtype), position=0)
+    assert_same_bits(as_tensor, sample(LOGITS, seed=seed, position=0))
+
+
+@pytest.mark.parametrize("name", ["logits", "candidates", "temperature", "vocab_mask"])
+def test_a_tensor_without_memory_of_its_own_is_unwrapped_or_refused(name):
+    arguments = GOOD[verify] | dict(temperature=torch.ones(2), vocab_mask=zeros(4, 2) + 6, logprobs=1)
+    assert_same_bits(verify(**arguments | {name: AsyncCollectiveTensor(arguments[name])}), verify(**arguments))
+    with pytest.raises(TypeError, match=f"{name} is a FakeTensor"):
+        verify(**arguments | {name: FakeTensorMode().from_tensor(arguments[name])})
+
+
+def test_a_parameter_is_an_ordinary_tensor():
+    assert_same_bits(sample(torch.nn.Parameter(LOGITS), seed=1, position=2), sample(**GOOD[sample]))
 
 
 @pytest.mark.gpu

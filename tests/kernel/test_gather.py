@@ -56,7 +56,7 @@ def test_strided_arguments(device):
         ({"top_k": None}, TypeError, "top_k must be a tensor"),
         ({"seed": torch.zeros(2, 2)}, ValueError, "seed must have one dimension"),
         ({"top_p": torch.zeros(9, device="meta")}, ValueError, "top_p must be on"),
-        ({"n": 0}, ValueError, "n must be"),
+        ({"n": 0}, ValueError, "n is 0; it must be from 1"),
     ],
 )
 def test_bad_arguments(change, error, message):

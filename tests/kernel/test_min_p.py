@@ -50,13 +50,20 @@ def test_an_empty_batch(device):
     assert min_p_renorm_prob(torch.ones(0, 7, device=device), torch.ones(0, device=device)).shape == (0, 7)
 
 
+@pytest.mark.parametrize("shape", [(), (2,), (2, 1)])
+def test_min_p_takes_the_shapes_that_sample_does(shape, device):
+    probs = torch.tensor([[0.5, 0.3, 0.2]] * 2, device=device)
+    assert torch.equal(min_p_renorm_prob(probs, torch.full(shape, 0.5, device=device)), min_p_renorm_prob(probs, 0.5))
+
+
 @pytest.mark.parametrize(
     ("probs", "min_p", "error", "message"),
     [
-        (torch.ones(2, 3).long(), 0.1, TypeError, "probs must be"),
+        (torch.ones(2, 3).long(), 0.1, TypeError, "probs has dtype torch.int64"),
         (torch.ones(3), 0.1, ValueError, r"\[rows, vocab\]"),
-        (torch.ones(2, 3), 1.5, ValueError, r"\[0, 1\], got 1.5"),
-        (torch.ones(2, 3), torch.ones(3), ValueError, r"shape \[2\]"),
+        (torch.ones(2, 3), 1.5, ValueError, "min_p is 1.5; it must be from 0 to 1"),
+        (torch.ones(2, 3), torch.ones(3), ValueError, r"min_p has shape \(3,\); it must be \[2\]"),
+        (torch.ones(2, 3), "0.1", TypeError, "min_p is '0.1'"),
     ],
 )
 def test_bad_arguments(probs, min_p, error, message):

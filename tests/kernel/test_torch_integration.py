@@ -104,7 +104,7 @@ def test_no_temporary_grows_with_the_vocabulary(function):
     assert torch.cuda.max_memory_allocated() - before < arguments["logits"].numel() // 16
 
 
-@pytest.mark.parametrize("function", [sample, verify, score])
+@pytest.mark.parametrize("function", CALLS)
 def test_it_compiles_into_one_graph(function, device):
     torch.compiler.reset()
     compiled = torch.compile(function, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager")
@@ -122,6 +122,18 @@ def test_compiled_with_python_numbers_and_changing_batches(device):
     for batch in range(2, 14):  # more than the compiler would recompile for
         logits = rows.make("flat", batch, 300).to(device)
         assert torch.equal(compiled(logits, batch + 5), step(logits, batch + 5))
+
+
+def test_compiled_with_changing_fractions(device):
+    def step(logits, share):
+        logprobs = sample(logits, temperature=2 * share, top_p=share, seed=1, position=2, logprobs=0).logprob
+        probs = logits.abs()
+        return logprobs, fused_topk_topp_renorm(probs, 20, share, out=probs)
+
+    torch.compiler.reset()
+    compiled, logits = torch.compile(step, fullgraph=True, backend="aot_eager"), rows.make("flat", 3, 300).to(device)
+    for share in range(13):  # more than the compiler would recompile for
+        assert all(map(torch.equal, compiled(logits, share / 12), step(logits, share / 12)))
 
 
 def test_compiled_calls_without_seeds_are_not_merged(device):

@@ -1,5 +1,7 @@
+import copy
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -62,6 +64,42 @@ def test_an_id_outside_the_vocabulary_is_refused_and_changes_nothing(device, fie
 def test_bad_arguments_to_admit(arguments, error, message):
     with pytest.raises(error, match=message):
         make_backend(V).admit(*arguments)
+
+
+@pytest.mark.parametrize(
+    "container",
+    [iter, bytes, np.array, torch.tensor, lambda ids: torch.tensor(ids).short(), lambda ids: [*torch.tensor(ids)]],
+)
+def test_history_may_come_in_any_container(container):
+    backend = make_backend(V, **ALL_OUTPUTS)
+    backend.admit(0, BUSY, [1, 2, 3], [4, 4, 3])
+    with torch.device("meta"):  # the host's share of the work must not follow the default device
+        backend.admit(1, BUSY, [1, 2, 3], [4, 4, 3])
+    backend.admit(2, BUSY, container([1, 2, 3]), container([4, 4, 3]))
+    assert generate(backend, 0, LOGITS) == generate(backend, 1, LOGITS) == generate(backend, 2, LOGITS)
+
+
+@pytest.mark.filterwarnings("error:Dynamo does not know how to trace")
+def test_the_compiler_leaves_a_step_alone():
+    backend, output = make_backend(V), SimpleNamespace()
+
+    def decode(logits, info):
+        output.next_token_logits = 2 * logits
+        tokens, lengths = backend.sample(output, info, commit=False)
+        backend.commit(info.req_pool_indices, tokens, lengths)
+        return tokens
+
+    torch.compiler.reset()
+    streams = []
+    for function in (decode, torch.compile(decode, backend="aot_eager")):
+        backend.admit(0, BUSY)
+        streams.append([function(row[None], SamplingBatchInfo(torch.tensor([0]))).item() for row in LOGITS])
+    assert streams[0] == streams[1]
+
+
+def test_a_backend_refuses_to_be_copied():
+    with pytest.raises(TypeError, match="cannot be copied"):
+        copy.deepcopy(make_backend(V))
 
 
 def test_an_evicted_request_resumes_exactly_in_another_slot(device):
