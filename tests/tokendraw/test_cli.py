@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -200,6 +201,22 @@ def test_text_that_stdout_cannot_encode_is_escaped(generate, folder, monkeypatch
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), encoding="ascii"))
     assert generate("a", "--temperature", 1, "--seed", 1, "--max-tokens", 20)[0] == 0
     assert written.getvalue() == expected.text.encode("ascii", "backslashreplace") + b"\n"
+
+
+def test_a_closed_pipe_ends_the_run_quietly(generate, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        assert generate("a") == (141, "", "")
+
+
+def test_ctrl_c_ends_the_run_quietly(generate, monkeypatch):
+    def interrupt(runner):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tokendraw_execution.Runner.step", interrupt)
+    assert generate("a") == (130, "", "")
 
 
 def test_info_names_the_versions_the_device_and_the_path(capsys):
