@@ -30,8 +30,8 @@ _schedule = (0, -1)  # thread blocks per row, and whether verify walks; these va
 def forced_schedule(cluster: int | None = None, walk: bool | None = None) -> Iterator[None]:
     """Overrides the launcher's choices, for tests and tuning. No schedule changes a bit of any result."""
     global _schedule
-    if cluster not in (None, 1, 2, 4, 8, 16):
-        raise ValueError(f"cluster is {cluster}; it must be 1, 2, 4, 8 or 16")
+    if cluster not in (None, *range(1, 17)):
+        raise ValueError(f"cluster is {cluster}; it must be from 1 to 16")
     before, _schedule = _schedule, (cluster or 0, -1 if walk is None else int(walk))
     try:
         yield

@@ -118,19 +118,28 @@ TD_SHARED float min_p_floor(float max, float temperature, float min_p) {
 // NaN, which only an overflowing division gives, goes to the top.
 TD_SHARED float saturate(float x) { return fmaxf(fminf(x, FLT_MAX), -FLT_MAX); }
 
+struct alignas(8) Deduction {
+  float frequency, presence;
+
+  TD_SHARED float from(float x) const { return (x - frequency) - presence; }
+};
+
 struct Penalties {
   float repetition, inverse_repetition, frequency, presence;
 
   TD_SHARED bool any() const { return repetition != 1.0f || frequency != 0.0f || presence != 0.0f; }
 
-  // For a finite logit whose token is in the prompt, or `count` times in the output.
-  TD_SHARED float apply(float x, uint32_t count) const {
-    // One correction step makes this x / repetition, rounded as a division would, but without its branches.
+  // One correction step gives x / repetition, rounded as a division would round it, but without its branches.
+  TD_SHARED float discourage(float x) const {
     const float estimate = x * inverse_repetition;
     const float quotient = fmaf(fmaf(-estimate, repetition, x), inverse_repetition, estimate);
-    x = saturate(x > 0.0f ? quotient : x * repetition);
-    return saturate((x - frequency * float(count)) - (count ? presence : 0.0f));
+    return x > 0.0f ? quotient : x * repetition;
   }
+
+  TD_SHARED Deduction deduction(uint32_t count) const { return {frequency * float(count), count ? presence : 0.0f}; }
+
+  // For a finite logit whose token is in the prompt, or `count` times in the output.
+  TD_SHARED float apply(float x, uint32_t count) const { return saturate(deduction(count).from(saturate(discourage(x)))); }
 };
 
 }  // namespace tokendraw

@@ -33,7 +33,9 @@ TD_SHARED float exponential(uint64_t draw) {
   constexpr float kUnit = 1.0f / float(kOne);
   const int64_t odd = int64_t(2 * draw + 1);
   const float u = float(odd) * kUnit;
-  return -log_portable(u < 0.29f ? LogArgument{0, -u} : split_for_log(float(kOne - odd) * kUnit));
+  const LogArgument rest = split_for_log(float(kOne - odd) * kUnit);
+  const bool small = u < 0.29f;
+  return -log_portable(LogArgument{small ? 0 : rest.exponent, small ? -u : rest.f});
 }
 
 // Of a block's 64 bits, the low 5 name the holder and the other 59 give its noise.

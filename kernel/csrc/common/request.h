@@ -92,7 +92,17 @@ TD_SHARED SlotRules rules_of(const Job& job, const Request& request) {
   return rules;
 }
 
-// Fills in `row` for a live request.
+// The part of `row` that does not depend on the request's record.
+TD_SHARED void place_row(const Job& job, const Request& request, int column, Row& row) {
+  row.data = row_address(job, request, column);
+  row.dtype = job.logits.dtype;
+  row.vocab = job.logits.vocab;
+  row.cell = request.first_cell + column;
+  row.mask = job.mask.data ? job.mask.data + (request.first_row + column) * job.mask.stride : nullptr;
+  row.mask_words = job.mask.words;
+}
+
+// The rest, for a live request.
 TD_SHARED Presence open_row(const Job& job, const Request& request, const Record& record, int column, Row& row) {
   row.draft_count = 0;
   if (column > 0 && (column >= request.columns || !trace_drafts(job, request, column, row))) return Presence::kAbsent;
@@ -101,26 +111,19 @@ TD_SHARED Presence open_row(const Job& job, const Request& request, const Record
   const uint64_t seed_offset = job.settings.columns[kSeed].data ? 0 : uint64_t(request.index) * kSeedStep;
   const uint64_t position = uint64_t(first_position) + row.draft_count;
 
-  row.data = row_address(job, request, column);
-  row.dtype = job.logits.dtype;
-  row.vocab = job.logits.vocab;
-  row.cell = request.first_cell + column;
   row.greedy = (job.task != Task::kRenorm) & (job.options.all_greedy | (temperature < kLeastTemperature) | (top_k == 1));
   row.top_k = top_k > 0 && top_k < job.logits.vocab ? int(top_k) : 0;
   row.temperature = temperature;
   row.sharpness = kRawSharpness / greater(temperature, kLeastTemperature);
   row.top_p = top_p;
   row.min_p = min_p;
-  row.order = job.options.order;
   row.noise = {record.settings[kSeed] + seed_offset, position};
 
-  row.mask = job.mask.data ? job.mask.data + (request.first_row + column) * job.mask.stride : nullptr;
-  row.mask_words = job.mask.words;
   row.penalties = record.rules.penalties;
   row.bans_stop = position < uint64_t(record.rules.stop_until);
   row.tables = record.rules.edits || row.bans_stop ? job.pool.tables_of(request.index) : Tables{};
   if (!record.rules.penalties.any()) row.draft_count = 0;
-  row.derive();
+  row.derive(job.options.order, job.mask.data);
 
   const bool valid = record.valid & (temperature >= 0.0f) & (temperature <= FLT_MAX) & (top_k >= -1) & (top_p >= 0.0f) &
                      (top_p <= 1.0f) & (min_p >= 0.0f) & (min_p <= 1.0f) & (first_position >= 0);

@@ -15,7 +15,6 @@ struct Row {
   bool greedy;
   int top_k;  // 0 is off
   float temperature, sharpness, top_p, min_p;
-  FilterOrder order;
   Noise noise;
 
   const uint32_t* mask;
@@ -30,10 +29,10 @@ struct Row {
   bool top_p_on_whole_row;  // top-p's reference mass is that of the whole row, not of what another filter kept
   bool top_p_before_min_p;  // it counts what top-k kept, even the tokens that min-p drops
 
-  TD_SHARED void derive() {
+  TD_SHARED void derive(FilterOrder order, bool masked) {
     const bool has_top_k = top_k, has_min_p = min_p > 0.0f;
     const bool narrowed = has_top_k | (has_min_p & (order == FilterOrder::kMinPFirst));
-    edited = bool(mask) | bool(tables.hints);
+    edited = masked | bool(tables.hints);
     has_top_p = top_p < 1.0f;
     filtered = has_top_k | has_top_p | has_min_p;
     top_p_on_whole_row = has_top_p & (!narrowed | (order == FilterOrder::kJoint));

@@ -46,11 +46,13 @@ struct Column {
   Dtype dtype;
   uint64_t constant;
 
-  TD_SHARED Scalar read(int64_t i, bool as_fraction) const {
+  TD_SHARED Column of_request(int64_t i) const { return {data ? data + i * stride : nullptr, 0, dtype, constant}; }
+
+  TD_SHARED Scalar read(bool as_fraction) const {
     const int size = size_of(dtype);
     uint64_t bits = constant;
     if (data) {
-      const void* at = data + i * stride;
+      const void* at = data;
       if (size == 1) bits = *static_cast<const uint8_t*>(at);
       if (size == 2) bits = *static_cast<const uint16_t*>(at);
       if (size == 4) bits = *static_cast<const uint32_t*>(at);

@@ -30,10 +30,11 @@ inline Presence open(const Job& job, const Request& request, int column, Row& ro
   if (request.presence != Presence::kLive) return request.presence;
   Record record{rules_of(job, request), {}, true};
   for (int which = 0; which < kSettings; ++which) {
-    const Scalar scalar = job.settings.columns[which].read(request.index, is_fraction(which));
+    const Scalar scalar = job.settings.columns[which].of_request(request.index).read(is_fraction(which));
     record.settings[which] = scalar.bits;
     record.valid &= scalar.valid;
   }
+  place_row(job, request, column, row);
   return open_row(job, request, record, column, row);
 }
 

@@ -5,85 +5,85 @@
 
 namespace tokendraw::cuda {
 
-// Penalties and bans take no branch per token, so a long history costs about what a short one does. Only bias, stop
-// tokens and drafts go one by one.
-TD_DEVICE Group apply_history(Group x, int group, uint32_t hints, uint32_t one_by_one) {
-  const Row& row = shared.row;
-  uint32_t entries[kGroup];
-  const uint32_t high_bits = hints & hints >> 2;
-  if (high_bits & high_bits >> 1 & 0x11111111) {  // some hint is kHintSeeEntry
-    const uint4* table = reinterpret_cast<const uint4*>(row.tables.entries) + 2 * group;
-    const uint4 a = __ldg(table), b = __ldg(table + 1);
-    const uint32_t loaded[] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
-    for (int i = 0; i < kGroup; ++i) {
-      entries[i] = loaded[i];
-      one_by_one |= loaded[i] & (kStop | kBiased) ? 1 << i : 0;
-    }
-  } else {
-    for (int i = 0; i < kGroup; ++i) {
-      const uint32_t hint = hints >> 4 * i & 15;
-      entries[i] = hint == kHintBanned ? kBanned : hint;
-    }
-  }
+constexpr uint32_t kEachHint = 0x11111111;
 
+// A table lookup and no branch per token, so a long history costs about what a short one does. The tokens that need
+// more go one by one: bit 4i of `one_by_one` is token i.
+TD_DEVICE Group apply_history(const Group& x, int group, uint32_t hints, uint32_t one_by_one) {
+  const Row& row = shared.row;
+  const uint32_t special = hints >> 1 & hints >> 2 & hints >> 3 & kEachHint, banned = special & ~hints;
+  one_by_one |= special & hints;
   const Penalties penalties = row.penalties;
   Group edited;
-  for (int i = 0; i < kGroup; ++i) {
-    const float penalised = entries[i] & kBanned ? -kInfinity : penalties.apply(x[i], entries[i] / kOneOutput);
-    edited[i] = entries[i] && x[i] != -kInfinity ? penalised : x[i];
+  float trouble = 0;  // NaN once any result is not finite, and so may have had to saturate
+  TD_UNROLLED for (int i = 0; i < kGroup; ++i) {
+    const uint32_t hint = hints >> 4 * i & 15;
+    edited[i] = shared.deductions[hint].from(hint ? penalties.discourage(x[i]) : x[i]);
+    trouble = fmaf(edited[i], 0.0f, trouble);
   }
-  for (; TD_RARELY(one_by_one); one_by_one &= one_by_one - 1) {
-    const int place = __ffs(one_by_one) - 1;
+  if (!TD_RARELY(banned | one_by_one | (trouble != 0))) return edited;
+
+  TD_UNROLLED for (int i = 0; i < kGroup; ++i) {
+    const bool out = (banned >> 4 * i & 1) | (x[i] == -kInfinity);
+    one_by_one |= !out & !(fabsf(edited[i]) < kInfinity) ? 1u << 4 * i : 0;
+    edited[i] = out ? -kInfinity : edited[i];
+  }
+  TD_ROLLED for (; one_by_one; one_by_one &= one_by_one - 1) {
+    const int place = (__ffs(one_by_one) - 1) / 4;
     const float value = row.edit(group * kGroup + place, pick(x.values, place));
-    for (int i = 0; i < kGroup; ++i) edited[i] = i == place ? value : edited[i];
+    TD_UNROLLED for (int i = 0; i < kGroup; ++i) edited[i] = i == place ? value : edited[i];
   }
   return edited;
 }
 
-// A group on its way from memory, with all that is needed to edit it.
-template <Dtype kDtype>
-struct Fetched {
-  Packed<kDtype> packed[1];
+// One group's bits of the mask, and its hints.
+struct Edits {
   uint32_t allowed, hints;
+};
 
-  TD_DEVICE void start(int group, bool edited) {
-    const Row& row = shared.row;
-    Reader<kDtype>().load(group, packed);
-    if (!edited) return;
-    const auto* mask = reinterpret_cast<const uint8_t*>(row.mask);
-    const uint32_t* table = row.tables.hints;
-    allowed = mask ? 0 : 0xff;
-    hints = 0;
-    if (mask && group >> 2 < row.mask_words) allowed = __ldg(mask + group);
-    if (table && group * kGroup < row.vocab) hints = __ldg(table + group);
+// The row's tables, in registers for the length of a loop.
+struct Editor {
+  const uint8_t* mask = reinterpret_cast<const uint8_t*>(shared.row.mask);
+  const uint32_t* hints = shared.row.tables.hints;
+  int mask_words = mask ? shared.row.mask_words : 0;
+  int hinted_tokens = hints ? shared.row.vocab : 0;
+  int draft_count = shared.row.draft_count;
+
+  TD_DEVICE Edits load(int group) const {
+    Edits edits{mask ? 0u : 0xffu, 0};
+    if (group >> 2 < mask_words) edits.allowed = __ldg(mask + group);
+    if (group * kGroup < hinted_tokens) edits.hints = __ldg(hints + group);
+    return edits;
   }
 
-  TD_DEVICE Group raw() const { return packed[0].unpack(); }
+  TD_DEVICE void prefetch_group(int group) const {
+    if (group >> 2 < mask_words) prefetch(mask + group);
+    if (group * kGroup < hinted_tokens) prefetch(hints + group);
+  }
 
-  TD_DEVICE Group edit(Group x, int group) const {
-    const Row& row = shared.row;
+  TD_DEVICE Group apply(Edits edits, Group x, int group) const {
     uint32_t drafted = 0;
-    TD_ROLLED for (int i = 0; TD_RARELY(i < row.draft_count); ++i) {
-      drafted |= row.drafts[i] >> 3 == group ? 1 << (row.drafts[i] & 7) : 0;
+    TD_ROLLED for (int i = 0; TD_RARELY(i < draft_count); ++i) {
+      const int id = shared.row.drafts[i];
+      drafted |= id >> 3 == group ? 1 << 4 * (id & 7) : 0;
     }
-    if (hints | drafted) x = apply_history(x, group, hints, drafted);
-    for (int i = 0; i < kGroup; ++i) x[i] = allowed >> i & 1 ? x[i] : -kInfinity;
+    if (edits.hints | drafted) x = apply_history(x, group, edits.hints, drafted);
+    TD_UNROLLED for (int i = 0; i < kGroup; ++i) x[i] = edits.allowed >> i & 1 ? x[i] : -kInfinity;
     return x;
   }
 };
-
-TD_DEVICE float edit_token(int id, float x) {
-  const Row& row = shared.row;
-  const uint32_t allowed = row.allowed_bits(id / kBlock);
-  if (row.tables.hints) x = row.edit(id, x);
-  return allowed >> id % kBlock & 1 ? x : -kInfinity;
-}
 
 // The value that the filters see.
 template <class V>
 TD_DEVICE float processed_value(int id) {
   const float x = Reader<V::kDtype>().load_token(id);
-  return V::kEditable && shared.row.edited ? edit_token(id, x) : x;
+  const Row& row = shared.row;
+  if (!V::kEditable || !row.edited) return x;
+  const Edits edits = Editor().load(id >> 3);
+  const uint32_t hint = edits.hints >> 4 * (id & 7) & 15;
+  if (!(edits.allowed >> (id & 7) & 1)) return -kInfinity;
+  if (hint == kHintSeeEntry || row.draft_count) return row.edit(id, x);
+  return hint ? row.edit_by_hint(hint, x) : x;
 }
 
 }  // namespace tokendraw::cuda

@@ -110,7 +110,10 @@ struct Doorbell {
   }
 };
 
-TD_DEVICE void cluster_arrive() { TD_HOPPER("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
-TD_DEVICE void cluster_wait() { TD_HOPPER("barrier.cluster.wait.aligned;" ::: "memory"); }
+// Call it straight after a barrier that every thread reaches: a warp that arrives in two parts hangs the cluster.
+TD_DEVICE void cluster_sync() {
+  TD_HOPPER("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+  TD_HOPPER("barrier.cluster.wait.aligned;" ::: "memory");
+}
 
 }  // namespace tokendraw::cuda

@@ -10,46 +10,57 @@ namespace tokendraw::cuda {
 
 constexpr int kBlocksPerSm = TD_PER_SM;
 
-// Everything that can be done before the logits exist.
-TD_DEVICE void join_team(const Job& job, const Schedule& schedule) {
-  if (thread() < kSettings) shared.settings.columns[thread()] = job.settings.columns[thread()];
-  if (thread() < 2 * kBins) shared.bins[thread()] = 0;
-  if (thread() == kThreads - 1) lay_out(schedule, job.out.logprob);
-  __syncthreads();
-  if (schedule.cluster > 1) cluster_arrive(), cluster_wait();  // nobody rings a doorbell that is not there yet
-  await_earlier_kernels();
-  if (schedule.tune[2] == 0) admit_next_kernel();
-}
-
 TD_DEVICE int request_of(const Schedule& schedule) {
-  return schedule.first_request + int(blockIdx.x >> (__ffs(schedule.cluster) - 1));
+  return schedule.first_request + int(blockIdx.x / uint32_t(schedule.cluster));
 }
 
-// A row that does not exist reads as empty.
-template <Dtype kDtype>
-TD_DEVICE Reader<kDtype> reader_of(const Job& job, const Request& request, int column) {
-  return {row_address(job, request, column), column < request.columns ? job.logits.vocab : 0};
-}
-
-// One warp reads the row's settings, a lane for each. The last warp has the fewest tiles to scan.
-TD_DEVICE Presence begin_row(const Job& job, Request request, int column) {
-  if (warp() == kWarps - 1) {
-    request = with_slot(job, request);
-    Record record;
-    if (request.presence == Presence::kLive) {
-      const int which = lesser(lane(), kSettings - 1);
-      record.rules = rules_of(job, request);
-      const Scalar scalar = shared.settings.columns[which].read(request.index, is_fraction(which));
-      for (int i = 0; i < kSettings; ++i) record.settings[i] = __shfl_sync(kWholeWarp, scalar.bits, i);
-      record.valid = !__ballot_sync(kWholeWarp, !scalar.valid);
-    }
-    if (lane() == 0) {
-      const bool live = request.presence == Presence::kLive;
-      shared.presence = live ? open_row(job, request, record, column, shared.row) : request.presence;
-    }
-  }
+TD_DEVICE void join_team(const Job& job, const Schedule& schedule) {
+  if (thread() < 2 * kBins) shared.bins[thread()] = 0;
+  if (thread() == 0) lay_out(schedule, job.out.logprob);
   __syncthreads();
-  return shared.presence;
+  if (schedule.cluster > 1) cluster_sync();  // nobody rings a doorbell that is not there yet
+}
+
+// One warp reads the row's settings, a lane for each.
+TD_DEVICE void read_settings(const Job& job, Request request, int column, Column setting, bool as_fraction) {
+  request = with_slot(job, request);
+  Presence presence = request.presence;
+  if (presence == Presence::kLive) {
+    Record record;
+    record.rules = rules_of(job, request);
+    const Scalar scalar = setting.of_request(request.index).read(as_fraction);
+    for (int i = 0; i < kSettings; ++i) {
+      record.settings[i] = is_fraction(i) ? __shfl_sync(kWholeWarp, uint32_t(scalar.bits), i) : __shfl_sync(kWholeWarp, scalar.bits, i);
+    }
+    record.valid = !__ballot_sync(kWholeWarp, !scalar.valid);
+    if (job.batch.slots && lane() < 16) shared.deductions[lane()] = record.rules.penalties.deduction(lane() / kOneOutput);
+    if (lane() == 0) presence = open_row(job, request, record, column, shared.row);
+  }
+  if (lane() == 0) shared.presence = presence;
+}
+
+// Does all that it can before the earlier kernels have finished. Then it starts the scan, and reads the settings
+// while the first loads are on their way.
+template <class Scan, Dtype kDtype>
+TD_DEVICE Scan begin_row(const Job& job, const Schedule& schedule, int index, int column) {
+  join_team(job, schedule);
+  if (TD_RARELY(job.batch.row_starts)) await_earlier_kernels();
+  const Request request = locate_rows(job, index);
+  const Reader<kDtype> reader{row_address(job, request, column), column < request.columns ? job.logits.vocab : 0};
+  Scan scan(reader, team_of(schedule));
+  if (thread() == 0) place_row(job, request, column, shared.row);
+  if (uniform_warp() == kWarps - 1) {  // it has the fewest tiles to scan
+    const int which = lesser(lane(), kSettings - 1);
+    const Column setting = job.settings.columns[which];
+    await_earlier_kernels();
+    scan.prefetch();
+    read_settings(job, request, column, setting, is_fraction(which));
+  }
+  await_earlier_kernels();
+  scan.load();
+  admit_next_kernel();
+  __syncthreads();
+  return scan;
 }
 
 // A cluster takes one row: the grid's x axis counts requests and its y axis their columns. There is no loop over
@@ -60,21 +71,15 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   constexpr bool kDetailed = kLevel == Level::kDetailed;
   using Scan = std::conditional_t<kDetailed, FullScan<kDtype>, PlainScan<kDtype>>;
   const int index = request_of(schedule), column = int(blockIdx.y);
-  join_team(job, schedule);
-  const Request request = locate_rows(job, index);
-  Scan scan(reader_of<kDtype>(job, request, column), team_of(schedule));
-  const Presence presence = begin_row(job, request, column);
-  const Outcome outcome = TD_RARELY(presence != Presence::kLive) ? Outcome::without_row(presence) : draw_row<kDtype, kLevel>(job, scan);
+  Scan scan = begin_row<Scan, kDtype>(job, schedule, index, column);
+  const Outcome outcome = TD_RARELY(shared.presence != Presence::kLive) ? Outcome::without_row(shared.presence) : draw_row<kDtype, kLevel>(job, scan);
   if (shared.team.member == 0) write_outcome<kDetailed>(job, block_crew(), index, column, outcome);
 }
 
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     renorm_kernel(const __grid_constant__ Job job, const __grid_constant__ Schedule schedule) {
   const int index = request_of(schedule);
-  join_team(job, schedule);
-  const Request request = locate_rows(job, index);
-  PlainScan<Dtype::kF32> scan(reader_of<Dtype::kF32>(job, request, 0), team_of(schedule));
-  begin_row(job, request, 0);
+  auto scan = begin_row<PlainScan<Dtype::kF32>, Dtype::kF32>(job, schedule, index, 0);
   renormalise_row(scan, job.out.probs + int64_t(index) * job.logits.vocab, job.logits.vocab);
 }
 

@@ -50,7 +50,7 @@ Card examine(int device, RowKernel kernel) {
     const cudaLaunchConfig_t config{dim3(kMaxCluster), dim3(kThreads), size_t(card.max_shared), nullptr, nullptr, 0};
     int largest = 1;
     check(cudaOccupancyMaxPotentialClusterSize(&largest, kernel, &config));
-    while (2 * card.max_cluster <= lesser(largest, kMaxCluster)) card.max_cluster *= 2;
+    card.max_cluster = greater(1, lesser(largest, kMaxCluster));
   }
   return card;
 }

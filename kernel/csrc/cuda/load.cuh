@@ -13,10 +13,10 @@ struct Group {
 };
 
 // Indexing with a variable would move the array from registers to memory.
-template <class T>
-TD_DEVICE T pick(const T (&items)[kGroup], int place) {
+template <class T, int kCount>
+TD_DEVICE T pick(const T (&items)[kCount], int place) {
   uint32_t bits = 0;
-  TD_UNROLLED for (int i = 0; i < kGroup; ++i) bits |= bit_cast<uint32_t>(items[i]) & -uint32_t(i == place);
+  TD_UNROLLED for (int i = 0; i < kCount; ++i) bits |= bit_cast<uint32_t>(items[i]) & -uint32_t(i == place);
   return bit_cast<T>(bits);
 }
 
@@ -71,21 +71,29 @@ struct Reader {
   const char* data = shared.row.data;
   int vocab = shared.row.vocab;
 
-  // Groups `first`, `first + 32` and so on. All the loads start before any is waited for.
-  template <int kCount>
-  TD_DEVICE void load(int first, Packed<kDtype> (&groups)[kCount]) const {
+  // Groups `first + offset(i)`. All the loads start before any is waited for.
+  template <int kCount, class Offset>
+  TD_DEVICE void load(int first, Offset offset, Packed<kDtype> (&groups)[kCount]) const {
     TD_UNROLLED for (int i = 0; i < kCount; ++i) groups[i].clear();
     const uint32_t misalignment = uint32_t(reinterpret_cast<uintptr_t>(data)) % 16;
     const char* at = data + uint32_t(first) * (4 * kWords);
-    if (TD_RARELY(misalignment | vocab % kGroup)) return load_unaligned(first, at, misalignment % 4, groups);
+#ifndef TD_ALIGNED
+    if (TD_RARELY(misalignment | vocab % kGroup)) return load_unaligned(first, offset, at, misalignment % 4, groups);
+#endif
     TD_UNROLLED for (int i = 0; i < kCount; ++i) {
-      if ((first + 32 * i) * kGroup >= vocab) continue;
+      if (first + offset(i) >= vocab >> 3) continue;
       TD_UNROLLED for (int w = 0; w < kWords; w += 4) {
-        const uint4 v = __ldg(reinterpret_cast<const uint4*>(at) + (32 * i * kWords + w) / 4);
+        const uint4 v = __ldg(reinterpret_cast<const uint4*>(at) + offset(i) * (kWords / 4) + w / 4);
         uint32_t* words = groups[i].words + w;
         words[0] = v.x, words[1] = v.y, words[2] = v.z, words[3] = v.w;
       }
     }
+  }
+
+  // Groups `first`, `first + kStep` and so on.
+  template <int kStep, int kCount>
+  TD_DEVICE void load_every(int first, Packed<kDtype> (&groups)[kCount]) const {
+    load(first, [](int i) { return kStep * i; }, groups);
   }
 
   TD_DEVICE float load_token(int id) const {
@@ -114,12 +122,12 @@ struct Reader {
   }
 
   // Aligned words, shifted into place. They overhang a group by a token, so the row's ends are read apart.
-  template <int kCount>
-  TD_DEVICE void load_unaligned(int first, const char* at, uint32_t skew, Packed<kDtype> (&groups)[kCount]) const {
-    const auto inside = [&](int i) { return first + 32 * i > 0 && (first + 32 * i + 1) * kGroup < vocab; };
+  template <int kCount, class Offset>
+  TD_DEVICE void load_unaligned(int first, Offset offset, const char* at, uint32_t skew, Packed<kDtype> (&groups)[kCount]) const {
+    const auto inside = [&](int i) { return first + offset(i) > 0 && (first + offset(i) + 1) * kGroup < vocab; };
     uint32_t last[kCount];
     TD_UNROLLED for (int i = 0; i < kCount; ++i) {
-      const uint32_t* words = reinterpret_cast<const uint32_t*>(at - skew) + 32 * i * kWords;
+      const uint32_t* words = reinterpret_cast<const uint32_t*>(at - skew) + offset(i) * kWords;
       TD_UNROLLED for (int w = 0; w < kWords; ++w) groups[i].words[w] = inside(i) ? __ldg(words + w) : groups[i].words[w];
       last[i] = kTokenBytes == 2 && skew && inside(i) ? __ldg(words + kWords) : Packed<kDtype>::kMinusInfinity;
     }
@@ -128,7 +136,7 @@ struct Reader {
       TD_UNROLLED for (int w = 0; w < (kTokenBytes == 2 ? kWords : 0); ++w) {
         words[w] = __funnelshift_r(words[w], w + 1 < kWords ? words[w + 1] : last[i], 8 * skew);
       }
-      const int group = first + 32 * i;
+      const int group = first + offset(i);
       if (TD_RARELY(!inside(i))) load_edge(group, groups[i]);
     }
   }

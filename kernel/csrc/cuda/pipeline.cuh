@@ -33,7 +33,7 @@ struct Stats {
   }
 
   TD_DEVICE Best best(bool processed, float floor, int n) {
-    constexpr int kLeastListed = 32;  // a longer list costs no more, and usually gives the drawn token's rank too
+    constexpr int kLeastListed = 48;  // a longer list costs no more, and usually gives the drawn token's rank too
     if (!lists(processed) || (listed < n && !processed)) {
       __syncthreads();  // the old list may still be in use
       listed = collect_best(view(processed), floor, greater(n, kLeastListed));
@@ -70,7 +70,6 @@ TD_DEVICE Outcome draw_row(const Job& job, Scan& scan) {
   } else {
     peak = scan.template finish<LogitScale>(with_sums);
   }
-  if (shared.tune[2] == 1) admit_next_kernel();
   peak = peak.of_team();
   if (TD_RARELY(!(peak.raw_max < kInfinity))) return {Status::kNonFinite, -1};
   if (TD_RARELY(peak.max == -kInfinity)) return {Status::kEmpty, -1};
@@ -87,7 +86,7 @@ TD_DEVICE Outcome draw_row(const Job& job, Scan& scan) {
       settle(view, cut);
       kept = measure(view, cut, whole_mass, job.out.kept_count || (scoring && job.options.processed));
     }
-    if (!scoring) token = race(view, cut, has_luck);
+    if (!scoring) token = race(view, cut, whole_mass, has_luck);
     listed = cut.listed;
   }
 

@@ -5,14 +5,20 @@
 
 namespace tokendraw::cuda {
 
-TD_DEVICE int race_in_shortlist(LogitScale scale, const Cut& cut) {
+// A token's score, from its value.
+TD_DEVICE Ranked run(LogitScale scale, Ranked token) {
+  const int id = ranked_id(token);
+  return ranked(race_score(scale.log2_weight(ranked_value(token)), shared.row.noise.of(id)), id);
+}
+
+// This thread's best among the listed tokens at or above `floor`.
+TD_DEVICE Ranked run_list(LogitScale scale, int listed, float floor) {
   Ranked winner = 0;
-  TD_ROLLED for (int i = thread(); i < cut.listed; i += kThreads) {
-    const float x = ranked_value(shortlist()[i]);
-    const int id = ranked_id(shortlist()[i]);
-    if (x >= cut.floor) winner = greater(winner, ranked(race_score(scale.log2_weight(x), shared.row.noise.of(id)), id));
+  TD_ROLLED for (int i = thread(); i < listed; i += kThreads) {
+    const Ranked token = shortlist()[i];
+    if (ranked_value(token) >= floor) winner = greater(winner, run(scale, token));
   }
-  return ranked_id(over_block<Max>({winner, 0}).wide);
+  return winner;
 }
 
 // A block's luck is twice the most that its noise can add to a score, rounded up. Its least noise is at least
@@ -29,62 +35,87 @@ TD_DEVICE void draw_luck() {
   }
 }
 
+// Says which tokens are kept and, with their block's luck, might score as much as `bar`.
+struct Hope {
+  LogitScale scale;
+  float floor, bar;
+
+  TD_DEVICE uint32_t of(float x, uint32_t luck) const {
+    return (x >= floor) & (fmaf(float(luck), 0.5f, scale.log2_weight(x)) >= bar - kScoreSlack);
+  }
+};
+
+// This thread's best among the hopeful tokens of the queued blocks.
 template <class V>
-TD_DEVICE int queue_hopeful_blocks(V view, float floor, float bar) {
-  const uint32_t* luck = shared.luck;
-  return queue_blocks(view, [&](int quad, const float(&maxima)[4]) {
-    const uint32_t bytes = luck[quad];
+TD_DEVICE Ranked run_queue(V view, int queued, Hope hope) {
+  Ranked* list = shortlist();
+  const int capacity = shared.team.capacity;
+  const uint8_t* luck = reinterpret_cast<const uint8_t*>(shared.luck);
+  Ranked winner = 0;
+  read_queue(view, queued, [&](int group, const Group& x, int own) {
     uint32_t chosen = 0;
-    for (int i = 0; i < 4; ++i) {
-      const float hope = fmaf(float(bytes >> 8 * i & 255), 0.5f, view.scale.log2_weight(maxima[i]));
-      chosen |= uint32_t((maxima[i] >= floor) & (hope >= bar - kScoreSlack)) << i;
+    TD_UNROLLED for (int i = 0; i < kGroup; ++i) chosen |= hope.of(x[i], luck[own]) << i;
+    if (!chosen) return;
+    int place = claim(&shared.listed, __popc(chosen));
+    TD_UNROLLED for (int i = 0; i < kGroup; ++i) {
+      const Ranked token = ranked(x[i], group * kGroup + i);
+      if ((chosen >> i & 1) & (place < capacity)) list[place++] = token, chosen ^= 1 << i;
     }
-    return chosen;
+    for (; TD_RARELY(chosen); chosen &= chosen - 1) {  // the list is full
+      const int i = __ffs(chosen) - 1;
+      winner = greater(winner, run(view.scale, ranked(pick(x.values, i), group * kGroup + i)));
+    }
   });
+  return greater(winner, run_list(view.scale, lesser(shared.listed, capacity), hope.floor));
 }
 
-// The best of a group's kept tokens, if its score reaches `bar`.
-TD_DEVICE Ranked race_in_group(LogitScale scale, int group, const Group& x, float floor, float bar) {
-  const Noise noise = shared.row.noise;
-  const uint64_t block_bits = noise.block_bits(group >> 2);
-  const Words a = noise.token_words(2 * group), b = noise.token_words(2 * group + 1);
-  const uint32_t words[] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
-  const int first_lane = (group & 3) * kGroup, holder = int(block_bits % kBlock) - first_lane;
-  const float least_noise = block_noise(block_bits);
-  uint32_t hopeful = 0;
-  for (int i = 0; i < kGroup; ++i) {
-    const float extra = i == holder ? 0.0f : bit_cast<float>(words[i] >> 9 | 0x3f800000) - 1.0f;  // u <= -ln(1 - u)
-    const float hope = scale.log2_weight(x[i]) - quick_log2(least_noise + extra);
-    hopeful |= uint32_t((x[i] >= floor) & (hope >= bar - kScoreSlack)) << i;
-  }
+// The same for a queue so short that eight lanes can take a block, and hash while its values are on their way.
+template <class V>
+TD_DEVICE Ranked run_short_queue(V view, int queued, float floor) {
   Ranked winner = 0;
-  for (; hopeful; hopeful &= hopeful - 1) {
-    const int i = __ffs(hopeful) - 1;
-    const float score = race_score(scale.log2_weight(pick(x.values, i)), token_noise(block_bits, pick(words, i), first_lane + i));
-    winner = greater(winner, ranked(score, group * kGroup + i));
+  if (thread() / 8 < queued) {
+    const int block = shared.team.row_block(shared.queue[thread() / 8]), first = block * kBlock + thread() % 8 * 4;
+    const Reader<V::kDtype> reader;
+    float x[4];
+    for (int i = 0; i < 4; ++i) x[i] = reader.load_token(lesser(first + i, reader.vocab - 1));
+    const Noise noise = shared.row.noise;
+    const uint64_t block_bits = noise.block_bits(block);
+    const Words drawn = noise.token_words(first >> 2);
+    const uint32_t words[] = {drawn.x, drawn.y, drawn.z, drawn.w};
+    for (int i = 0; i < 4; ++i) {
+      const float score = race_score(view.scale.log2_weight(x[i]), token_noise(block_bits, words[i], thread() % 8 * 4 + i));
+      if ((x[i] >= floor) & (first + i < reader.vocab)) winner = greater(winner, ranked(score, first + i));
+    }
   }
+  empty_queue();
   return winner;
 }
 
-// Looks only at tokens whose score could reach a bar. No winner is below the first bar, but on a flat row too many
-// blocks pass it. A member then bets on a higher one, and if the winner falls short of that, the team goes again.
+// Looks only at tokens whose score could reach a bar, and bets that the winner does. It falls short of the first bar
+// about once in 3,000 rows, and the team then goes again. A member raises its bar if too many blocks pass it.
 template <class V>
-TD_DEVICE int race_in_row(V view, float floor) {
-  constexpr int kCrowd = 256, kFew = 160;
-  float bar = kLeastWinningScore;
+TD_DEVICE int race_in_row(V view, float floor, Mass known_mass) {
+  constexpr int kCrowd = 256;
+  Hope hope{view.scale, floor, quick_log2(greater(to_weight(known_mass), 1.0f)) - 3.0f};
+  const uint32_t* luck = shared.luck;
   for (bool betting = true;;) {
-    const int queued = queue_hopeful_blocks(view, floor, bar);
+    const int queued = queue_blocks(view, [&](int quad, const float(&maxima)[4]) {
+      uint32_t chosen = 0;
+      for (int i = 0; i < 4; ++i) chosen |= hope.of(maxima[i], luck[quad] >> 8 * i & 255) << i;
+      return chosen;
+    });
     if (TD_RARELY(betting && queued > kCrowd)) {
-      bar += quick_log2(queued * (1.0f / kFew));
+      hope.bar += quick_log2(float(queued)) - quick_log2(float(32 + 160 / shared.team.members));
       empty_queue();
       __syncthreads();
       continue;
     }
-    Ranked own = 0;
-    read_queue(view, queued, [&](int group, const Group& x) { own = greater(own, race_in_group(view.scale, group, x, floor, bar)); });
-    const Pair best = over_team<Max>({own, key_of(bar)});
+    const bool is_short = queued <= kThreads / 8 && !view.edited();
+    const Ranked own = is_short ? run_short_queue(view, queued, floor) : run_queue(view, queued, hope);
+    const Pair best = over_team<Max>({own, key_of(hope.bar)});
+    if (thread() == 0) shared.listed = 0;
     if (!TD_RARELY(betting && best.wide >> 32 < best.narrow)) return ranked_id(best.wide);
-    bar = value_of(greater(uint32_t(best.wide >> 32), key_of(kLeastWinningScore)));
+    hope.bar = value_of(greater(uint32_t(best.wide >> 32), key_of(kLeastWinningScore)));
     betting = false;
   }
 }
@@ -94,14 +125,19 @@ template <class V>
 TD_DEVICE bool is_kept(V view, const Cut& cut, float x) {
   const float floor = just_above(x);
   Pair betters{};
-  revisit(view, floor, [&](int, const Group& values) {
+  const auto add = [&](const Group& values) {
     float weight = 0;
-    for (float value : values.values) {
-      const float estimate = quick_exp2(view.scale.log2_weight(value));
-      if (value >= floor) weight += estimate, ++betters.narrow;
+    TD_UNROLLED for (int i = 0; i < kGroup; ++i) {
+      const float estimate = quick_exp2(view.scale.log2_weight(values[i]));
+      if (values[i] >= floor) weight += estimate, ++betters.narrow;
     }
     betters.wide += to_mass(weight);
-  });
+  };
+  if (!view.edited() && is_dense(view, floor)) {
+    read_all(view, add);
+  } else {
+    revisit(view, floor, [&](int, const Group& values) { add(values); });
+  }
   betters = over_team<Sum>(betters);
   if (cut.count_limit && int(betters.narrow) >= cut.count_limit) return false;
   if (!cut.mass_limit) return true;
@@ -113,12 +149,15 @@ TD_DEVICE bool is_kept(V view, const Cut& cut, float x) {
 // The winner among more tokens is also the winner among the kept ones, if it is kept itself. So a cut need not be
 // settled: draw, then check what lies above the winner. A winner that fails raises the floor for the next try.
 template <class V>
-TD_DEVICE int race(V view, Cut cut, bool has_luck) {
+TD_DEVICE int race(V view, Cut cut, Mass whole_mass, bool has_luck) {
   constexpr int kTries = 8;
-  if (cut.listed != kOverflow) return race_in_shortlist(view.scale, cut);
-  if (TD_RARELY(!has_luck)) draw_luck();  // each thread reads back only what it wrote
+  if (cut.listed != kOverflow) return ranked_id(over_block<Max>({run_list(view.scale, cut.listed, cut.floor), 0}).wide);
+  if (TD_RARELY(!has_luck)) draw_luck();
+  // The winner's score grows with the kept mass, of which only top-p gives a floor.
+  const bool only_top_p = !shared.row.top_k && shared.row.min_p == 0.0f;
+  const Mass known_mass = !only_top_p ? 0 : cut.mass_limit ? cut.mass_limit : shared.row.filtered ? 0 : whole_mass;
   for (int tries = 1;; ++tries) {
-    const int token = race_in_row(view, cut.floor);
+    const int token = race_in_row(view, cut.floor, known_mass);
     if (cut.settled()) return token;
     const float x = processed_value<V>(token);
     if (x == view.max || is_kept(view, cut, x)) return token;

@@ -42,25 +42,56 @@ TD_DEVICE void empty_queue() {
   if (thread() == 0) shared.queued = 0;
 }
 
-// Calls `visit(group, values)` for each group of the queued blocks, fetching a step ahead.
+// Calls `visit(group, values, own_block)` for each group of the queued blocks, fetching a step ahead.
 template <class V, class Visit>
 TD_DEVICE void read_queue(V view, int queued, Visit visit) {
   constexpr int kStepsAhead = 4;
   const Team team = shared.team;
+  const Reader<V::kDtype> reader;
+  const Editor editor;
   const uint16_t* queue = shared.queue;
   const bool edited = view.edited();
-  const auto group_at = [&](int place) { return team.row_block(queue[place]) * 4 + thread() % 4; };
-  Fetched<V::kDtype> next;
-  int next_group = -1;
-  TD_ROLLED for (int place = thread() / 4; place < queued || next_group >= 0; place += kBlocksPerStep) {
-    const Fetched<V::kDtype> fetched = next;
-    const int group = next_group, ahead = place + kStepsAhead * kBlocksPerStep;
-    next_group = place < queued ? group_at(place) : -1;
-    if (next_group >= 0) next.start(next_group, edited);
-    if (ahead < queued) Reader<V::kDtype>().prefetch_group(group_at(ahead));
-    if (group >= 0) visit(group, edited ? fetched.edit(fetched.raw(), group) : fetched.raw());
+  const auto group_of = [&](int own) { return team.row_block(own) * 4 + thread() % 4; };
+  Packed<V::kDtype> next[1];
+  Edits next_edits;
+  int next_own = -1;
+  TD_ROLLED for (int place = thread() / 4; place < queued || next_own >= 0; place += kBlocksPerStep) {
+    const Packed<V::kDtype> packed = next[0];
+    const Edits edits = next_edits;
+    const int own = next_own, ahead = place + kStepsAhead * kBlocksPerStep;
+    next_own = place < queued ? queue[place] : -1;
+    if (next_own >= 0) {
+      reader.template load_every<1>(group_of(next_own), next);
+      if (edited) next_edits = editor.load(group_of(next_own));
+    }
+    if (TD_RARELY(ahead < queued)) reader.prefetch_group(group_of(queue[ahead]));
+    if (own >= 0) visit(group_of(own), edited ? editor.apply(edits, packed.unpack(), group_of(own)) : packed.unpack(), own);
   }
   empty_queue();
+}
+
+// Whether a good part of this member's blocks reach `floor`, going by a sample.
+template <class V>
+TD_DEVICE bool is_dense(V view, float floor) {
+  const bool reaches = view.summary().maxima[thread() * shared.team.blocks / kThreads] >= floor;
+  return __syncthreads_count(reaches) > kThreads / 4;
+}
+
+// Calls `visit(values)` for all of this member's groups in an unedited row, several times quicker than the queue would.
+template <class V, class Visit>
+TD_DEVICE void read_all(V, Visit visit) {
+  constexpr int kStrips = V::kDtype == Dtype::kF32 ? 2 : 4, kStride = kWarps * kStrips * 8;
+  const Team team = shared.team;
+  const Reader<V::kDtype> reader;
+  Packed<V::kDtype> next[kStrips];
+  TD_ROLLED for (int first = uniform_warp() * kStrips * 8 - kStride; first < team.blocks; first += kStride) {
+    Packed<V::kDtype> groups[kStrips];
+    TD_UNROLLED for (int i = 0; i < kStrips; ++i) groups[i] = next[i];
+    reader.template load_every<32>(team.row_block(first + kStride) * 4 + lane(), next);
+    reader.prefetch_group(team.row_block(first + 2 * kStride) * 4 + lane() * kStrips);
+    if (first < 0) continue;
+    TD_UNROLLED for (int i = 0; i < kStrips; ++i) visit(groups[i].unpack());
+  }
 }
 
 // The groups of this member's blocks that reach `floor`.
@@ -71,7 +102,7 @@ TD_DEVICE void revisit(V view, float floor, Visit visit) {
     for (int i = 0; i < 4; ++i) chosen |= uint32_t(maxima[i] >= floor) << i;
     return chosen;
   });
-  read_queue(view, queued, visit);
+  read_queue(view, queued, [&](int group, const Group& x, int) { visit(group, x); });
 }
 
 // The number of tokens at or above `floor` and, if asked, their mass.

@@ -1,5 +1,5 @@
 // The one pass over the row. It leaves a maximum, and if asked a sum, for each block of 32 tokens.
-// A lane reads a group of 8 tokens, so four neighbouring lanes make a block, and a warp a strip of 8 blocks.
+// A scan is started, with `prefetch` or `load`, before the row's settings are known.
 #pragma once
 
 #include "cuda/edits.cuh"
@@ -7,26 +7,28 @@
 
 namespace tokendraw::cuda {
 
-constexpr int kStripBlocks = 8;
-
-TD_DEVICE float block_max(float group_max) {
-  group_max = max_or_nan(group_max, __shfl_xor_sync(kWholeWarp, group_max, 1));
-  return max_or_nan(group_max, __shfl_xor_sync(kWholeWarp, group_max, 2));
+// Over the `kLanes` neighbouring lanes that hold a block.
+template <int kLanes>
+TD_DEVICE float block_max(float max) {
+  for (int gap = 1; gap < kLanes; gap *= 2) max = max_or_nan(max, __shfl_xor_sync(kWholeWarp, max, gap));
+  return max;
 }
 
-TD_DEVICE float block_max(const Group& x) {
-  return block_max(max_or_nan(max_or_nan(max_or_nan(x[0], x[1]), max_or_nan(x[2], x[3])),
-                              max_or_nan(max_or_nan(x[4], x[5]), max_or_nan(x[6], x[7]))));
+template <int kLanes>
+TD_DEVICE float block_sum(float sum) {
+  for (int gap = 1; gap < kLanes; gap *= 2) sum += __shfl_xor_sync(kWholeWarp, sum, gap);
+  return sum;
+}
+
+TD_DEVICE float max_of(const Group& x) {
+  return fmaxf(fmaxf(fmaxf(x[0], x[1]), fmaxf(x[2], x[3])), fmaxf(fmaxf(x[4], x[5]), fmaxf(x[6], x[7])));
 }
 
 template <class Scale>
-TD_DEVICE float block_sum(const Group& x, float max, float sharpness) {
-  const Scale own = Scale::at(max, sharpness);
-  float w[kGroup];
-  for (int i = 0; i < kGroup; ++i) w[i] = own.weight(x[i]);
-  float sum = group_sum(w);
-  sum += __shfl_xor_sync(kWholeWarp, sum, 1);
-  return sum + __shfl_xor_sync(kWholeWarp, sum, 2);
+TD_DEVICE float sum_of(const Group& x, Scale scale) {
+  float weights[kGroup];
+  for (int i = 0; i < kGroup; ++i) weights[i] = scale.weight(x[i]);
+  return group_sum(weights);
 }
 
 // The best block so far. A thread meets blocks in rising order, so the first of equals stays.
@@ -46,111 +48,121 @@ struct Peak {
   }
 };
 
-// For a row without edits. A warp keeps two loads of 64 bytes a lane in flight, and the first two leave before the
-// settings are known.
+// For a row without edits. A lane has 128 bytes in flight, two runs of strips, while it works on the last 128.
 template <Dtype kDtype>
 class PlainScan {
  public:
-  TD_DEVICE PlainScan(Reader<kDtype> reader, Team team) : reader_(reader), team_(team) {
-    TD_UNROLLED for (int i = 0; i < kLoads; ++i) load(warp() * kBlocks + i * kStride, loads_[i]);
+  TD_DEVICE PlainScan(Reader<kDtype> reader, Team team) : reader_(reader), team_(team) {}
+
+  TD_DEVICE void prefetch() const {
+    for (int run = 0; run < 2; ++run) reader_.prefetch_group(team_.row_block(first_ + run * kRunGap) * 4 + lane() * kStrips);
+  }
+
+  TD_DEVICE void load() {
+    const int gap = kRunGap * team_.members * 4;  // in groups
+    reader_.load(team_.row_block(first_) * 4 + lane(), [gap](int i) { return i % kStrips * 32 + i / kStrips * gap; }, next_);
   }
 
   template <class Scale>
   TD_DEVICE Peak finish(bool with_sums) {
+    const Summary summary = shared.summaries[1];
+    const float sharpness = shared.row.sharpness;
+    const int strip = lane() % kStrips;  // this lane records one block of this strip
     Peak peak;
-    TD_ROLLED for (int first = warp() * kBlocks; first < team_.blocks;) {
-      TD_UNROLLED for (int i = 0; i < kLoads; ++i) {
-        Load& loaded = loads_[i];
-        if (first < team_.blocks) summarise<Scale>(first, loaded, with_sums, peak);
-        load(first + kLoads * kStride, loaded);
-        first += kStride;
+    TD_ROLLED while (first_ < team_.blocks) {
+      Packed<kDtype> groups[2][kStrips];
+      TD_UNROLLED for (int i = 0; i < 2 * kStrips; ++i) groups[i / kStrips][i % kStrips] = next_[i];
+      const int first = first_;
+      first_ += 2 * kRunGap;
+      if (first_ < team_.blocks) load();
+
+      TD_UNROLLED for (int run = 0; run < 2; ++run) {
+        if (first + run * kRunGap >= team_.blocks) break;
+        const int own = first + run * kRunGap + strip * kStripBlocks + lane() / 4;
+        float maxima[kStrips], sums[kStrips];
+        TD_UNROLLED for (int i = 0; i < kStrips; ++i) maxima[i] = block_max<4>(groups[run][i].max());
+        const float max = pick(maxima, strip);
+        if (lane() % 4 < kStrips) summary.maxima[own] = max;
+        peak.note(max, max, team_.row_block(own));
+        if (!with_sums) continue;
+        TD_UNROLLED for (int i = 0; i < kStrips; ++i) {
+          sums[i] = block_sum<4>(sum_of(groups[run][i].unpack(), Scale::at(maxima[i], sharpness)));
+        }
+        if (lane() % 4 < kStrips) summary.sums[own] = pick(sums, strip);
       }
     }
     return peak;
   }
 
  private:
-  static constexpr int kLoads = TD_UNITS, kStrips = kDtype == Dtype::kF32 ? 2 : 4;
-  static constexpr int kBlocks = kStrips * kStripBlocks, kStride = kWarps * kBlocks;
-  struct Load {
-    Packed<kDtype> groups[kStrips];
-  };
-
-  TD_DEVICE void load(int first, Load& into) const {
-    if (first >= team_.blocks) return;
-    reader_.load(team_.row_block(first) * 4 + lane(), into.groups);
-    if (shared.tune[1]) reader_.prefetch_group(team_.row_block(first + shared.tune[1] * kStride) * 4 + lane() * kStrips);
-  }
-
-  template <class Scale>
-  TD_DEVICE void summarise(int first, const Load& loaded, bool with_sums, Peak& peak) const {
-    const int strip = lane() % 4;  // this lane records one block of this strip
-    float maxima[kStrips], max = -kInfinity, sum = 0;
-    for (int i = 0; i < kStrips; ++i) {
-      maxima[i] = block_max(loaded.groups[i].max());
-      if (i == strip) max = maxima[i];
-    }
-    if (with_sums) {
-      TD_UNROLLED for (int i = 0; i < kStrips; ++i) {
-        const float total = block_sum<Scale>(loaded.groups[i].unpack(), maxima[i], shared.row.sharpness);
-        if (i == strip) sum = total;
-      }
-    }
-    const int own = first + strip * kStripBlocks + lane() / 4;
-    const Summary summary = shared.summaries[1];
-    if (strip < kStrips) summary.maxima[own] = max, summary.sums[own] = sum;
-    peak.note(max, max, team_.row_block(own));
-  }
+  static constexpr int kStripBlocks = 8, kStrips = kDtype == Dtype::kF32 ? 2 : 4;  // a warp-wide load is a strip
+  static constexpr int kRunGap = kWarps * kStrips * kStripBlocks;
 
   Reader<kDtype> reader_;
   Team team_;
-  Load loads_[kLoads];
+  int first_ = uniform_warp() * kStrips * kStripBlocks;
+  Packed<kDtype> next_[2 * kStrips];
 };
 
-// For a row with edits or raw logprobs. There is more to do per token, so a warp takes one strip at a time.
+// For a row with edits or raw logprobs. There is more to do per token, so a lane takes just half a block at a time.
 template <Dtype kDtype>
 class FullScan {
  public:
-  TD_DEVICE FullScan(Reader<kDtype> reader, Team team) : team_(team) {
-    for (int step = 0; step < kStepsAhead; ++step) reader.prefetch_group(group_of(first_block() + step * kStride));
+  TD_DEVICE FullScan(Reader<kDtype> reader, Team team) : reader_(reader), team_(team) {}
+
+  TD_DEVICE void prefetch() const {
+    for (int step = 0; step < kStepsAhead; ++step) reader_.prefetch_group(group_at(first_ + step * kStride));
   }
+
+  TD_DEVICE void load() { prefetch(); }
 
   TD_DEVICE Peak finish(bool with_sums, bool with_raw) const {
     const bool edited = shared.row.edited;
-    Peak peak;
-    Fetched<kDtype> next;
-    TD_ROLLED for (int first = first_block() - kStride; first < team_.blocks; first += kStride) {
-      const Fetched<kDtype> fetched = next;
-      next.start(group_of(first + kStride), edited);
-      Reader<kDtype>().prefetch_group(group_of(first + (kStepsAhead + 1) * kStride));
-      if (first < 0) continue;
+    const float sharpness = shared.row.sharpness;
+    const Summary raw = shared.summaries[0], processed = shared.summaries[1];
+    const Editor editor;
+    for (int step = 1; step < kStepsAhead; ++step) editor.prefetch_group(group_at(first_ + step * kStride));
 
-      const int own = first + lane() / 4, group = group_of(first);
-      Group x = fetched.raw();
-      const auto record = [&](Summary summary, float max, bool summed, float sharpness) {
-        const float sum = summed ? block_sum<LogitScale>(x, max, sharpness) : 0.0f;
-        if (lane() % 4 == 0) summary.maxima[own] = max, summary.sums[own] = sum;
+    Peak peak;
+    TD_ROLLED for (int first = first_; first < team_.blocks; first += kStride) {
+      const int group = group_at(first), ahead = group_at(first + kStepsAhead * kStride);
+      const Edits edits[] = {editor.load(group), editor.load(group + 1)};
+      Packed<kDtype> packed[2];
+      reader_.template load_every<1>(group, packed);
+      reader_.prefetch_group(ahead);
+      editor.prefetch_group(ahead);
+
+      Group a = packed[0].unpack(), b = packed[1].unpack();
+      const auto record = [&](Summary summary, float max, bool summed, float of_sum) {
+        const int own = first + lane() / 2;
+        if (lane() % 2 == 0) summary.maxima[own] = max;
+        if (!summed) return;
+        const LogitScale scale = LogitScale::at(max, of_sum);
+        const float sum = block_sum<2>(sum_of(a, scale) + sum_of(b, scale));
+        if (lane() % 2 == 0) summary.sums[own] = sum;
       };
-      const float raw_max = block_max(fetched.packed[0].max());
-      if (with_raw) record(shared.summaries[0], raw_max, true, kRawSharpness);
+      const float raw_max = block_max<2>(max_or_nan(packed[0].max(), packed[1].max()));
+      if (with_raw) record(raw, raw_max, true, kRawSharpness);
       float max = raw_max;
       if (edited) {
-        x = fetched.edit(x, group);
-        max = block_max(x);
+        a = editor.apply(edits[0], a, group);
+        b = editor.apply(edits[1], b, group + 1);
+        max = block_max<2>(max_or_nan(max_of(a), max_of(b)));
       }
-      record(shared.summaries[1], max, with_sums, shared.row.sharpness);
+      record(processed, max, with_sums, sharpness);
       peak.note(max, raw_max, group >> 2);
     }
     return peak;
   }
 
  private:
-  static constexpr int kStride = kWarps * kStripBlocks, kStepsAhead = 4;
+  static constexpr int kBlocks = 16, kStride = kWarps * kBlocks, kStepsAhead = 4;
 
-  TD_DEVICE static int first_block() { return warp() * kStripBlocks; }
-  TD_DEVICE int group_of(int first) const { return team_.row_block(first) * 4 + lane(); }
+  TD_DEVICE int group_at(int first) const { return team_.row_block(first) * 4 + 2 * lane(); }
 
+  Reader<kDtype> reader_;
   Team team_;
+  int first_ = uniform_warp() * kBlocks;
 };
 
 template <class V>

@@ -27,14 +27,13 @@ inline int shortlist_capacity(const Job& job) {
   return capacity;
 }
 
-// Small batches split rows so that every multiprocessor has work, as long as a member keeps a few tiles.
-inline int choose_cluster(const Job& job, const Card& card, int64_t items) {
-  const int tiles = ceil_div(job.logits.vocab, kTile);
-  int cluster = 1;
-  while (2 * cluster <= card.max_cluster && 2 * cluster * items <= card.multiprocessors && tiles >= 8 * cluster) {
-    cluster *= 2;
-  }
-  return cluster;
+// Small batches split their rows, to keep every multiprocessor busy. Clusters do not pack perfectly, so leave room:
+// one that has to wait for a place doubles the time.
+inline int choose_cluster(const Job& job, const Card& card, int64_t rows) {
+  const int places = TD_PER_SM * card.multiprocessors;
+  const int64_t room = greater(places * 3 / 4 / rows, lesser<int64_t>(places / rows, 2));
+  const int useful = ceil_div(job.logits.vocab, kTile * (job.needs_kept_set() ? kWarps : 2 * kWarps));
+  return int(greater<int64_t>(1, lesser<int64_t>(room, lesser(useful, card.max_cluster))));
 }
 
 inline Plan plan(const Job& job, const Card& card, const Launch& launch) {
@@ -48,8 +47,8 @@ inline Plan plan(const Job& job, const Card& card, const Launch& launch) {
   if (!cluster) {
     cluster = choose_cluster(job, card, int64_t(requests) * columns);
     // Two thread blocks should fit a multiprocessor, so that one's tail overlaps the other's scan.
-    const int roomy = card.max_shared * 2 / 5;
-    while (cluster < card.max_cluster && summary(cluster) > roomy - fixed_bytes(1)) cluster *= 2;
+    const int roomy = card.max_shared * 9 / 20;
+    while (cluster < card.max_cluster && summary(cluster) > roomy - fixed_bytes(1)) ++cluster;
   }
   const bool spills = fixed_bytes(cluster) + summary(cluster) > card.max_shared;
   // Spilled summaries go in waves, so that the workspace does not grow with the batch.

@@ -13,6 +13,9 @@ TD_DEVICE int thread() { return int(threadIdx.x); }
 TD_DEVICE int lane() { return int(threadIdx.x % 32); }
 TD_DEVICE int warp() { return int(threadIdx.x / 32); }
 
+// The same, in a form that tells the compiler that the whole warp agrees, so that loops on it cannot diverge.
+TD_DEVICE int uniform_warp() { return __shfl_sync(kWholeWarp, warp(), 0); }
+
 // The cluster of thread blocks that share a row. Each numbers its own blocks of tokens from 0.
 struct alignas(16) Team {
   int members, member;
@@ -47,9 +50,9 @@ struct Shared {
   int queued, listed;
   int tune[4];
 
-  Settings settings;
   Presence presence;
   Row row;
+  Deduction deductions[16];  // by hint
 
   uint32_t exchanges;
   Doorbell doorbells[2];
@@ -65,7 +68,7 @@ TD_DEVICE uint4* inbox() { return reinterpret_cast<uint4*>(dynamic_shared()); }
 TD_DEVICE Ranked* shortlist() { return reinterpret_cast<Ranked*>(dynamic_shared() + inbox_bytes(shared.team.members)); }
 
 TD_DEVICE Team team_of(const Schedule& schedule) {
-  return {schedule.cluster, int(blockIdx.x) & (schedule.cluster - 1), schedule.blocks, schedule.capacity};
+  return {schedule.cluster, int(blockIdx.x % uint32_t(schedule.cluster)), schedule.blocks, schedule.capacity};
 }
 
 TD_DEVICE void lay_out(const Schedule& schedule, bool raw) {
@@ -81,7 +84,7 @@ TD_DEVICE void lay_out(const Schedule& schedule, bool raw) {
   shared.luck = reinterpret_cast<uint32_t*>(shared.queue + blocks);
   for (int i = 0; i < 4; ++i) shared.tune[i] = schedule.tune[i];
   shared.exchanges = shared.queued = shared.listed = 0;
-  if (schedule.cluster > 1) shared.doorbells[0].install(), shared.doorbells[1].install();
+  for (Doorbell& doorbell : shared.doorbells) doorbell.install();
 }
 
 // What is known about a row at compile time.

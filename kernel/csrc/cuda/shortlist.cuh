@@ -16,30 +16,34 @@ TD_DEVICE int share_shortlist(int own) {
   if (TD_RARELY(total > shared.team.capacity)) return total;
 
   const int before = __reduce_add_sync(kWholeWarp, lane() < member ? count : 0);
-  const int to = thread() & (members - 1);
+  const int to = thread() % kMaxCluster;
   const int theirs = __shfl_sync(kWholeWarp, count, to);
   Ranked* list = shortlist();
   exchange((total - own) * sizeof(Ranked) + members * sizeof(uint4), [&](Doorbell& doorbell, uint4* mailbox) {
     if (thread() < members) doorbell.send(to, mailbox + member, uint4{});  // a round needs word from everyone
-    if (to == member) return;
+    if (to == member || to >= members) return;
     Ranked* place = list + before + (to > member ? theirs : 0);
-    const int shift = __ffs(members) - 1;
-    TD_ROLLED for (int i = thread() >> shift; i < own; i += kThreads >> shift) doorbell.send(to, place + i, list[i]);
+    TD_ROLLED for (int i = thread() / kMaxCluster; i < own; i += kThreads / kMaxCluster) doorbell.send(to, place + i, list[i]);
   });
   return total;
 }
 
 // A short list is quickest sorted by counting each entry's betters.
 TD_DEVICE void sort_by_rank(Ranked* list, int n) {
-  constexpr int kStep = 16;
-  const int index = thread();
+  constexpr int kStep = 8;
+  const int shift = n <= kThreads / 4 ? 2 : n <= kThreads / 2;  // up to four threads share an entry
+  const int index = thread() >> shift, part = thread() - (index << shift);
   const Ranked mine = index < n ? list[index] : 0;
   int betters = 0;
-  TD_ROLLED for (int first = 0; index < n && first < n; first += kStep) {
-    for (int i = 0; i < kStep; ++i) betters += (first + i < n) & (list[first + i] > mine);
+  TD_ROLLED for (int first = part * kStep; index < n && first < n; first += kStep << shift) {
+    TD_UNROLLED for (int i = 0; i < kStep; ++i) betters += (first + i < n) & (list[first + i] > mine);
+  }
+  for (int step = 0; step < 2; ++step) {
+    const int others = __shfl_xor_sync(kWholeWarp, betters, 1 << step);
+    betters += step < shift ? others : 0;
   }
   __syncthreads();
-  if (index < n) list[betters] = mine;
+  if (index < n && part == 0) list[betters] = mine;
   __syncthreads();
 }
 
