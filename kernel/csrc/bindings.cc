@@ -60,7 +60,7 @@ void record(py::handle h, CommitJob& v) {
 }
 
 [[maybe_unused]] void record(py::handle h, cuda::Launch& v) {
-  fields(h, v.device, v.stream, v.overlap, v.cluster, v.walk, v.workspace, v.workspace_bytes);
+  fields(h, v.device, v.stream, v.overlap, v.cluster, v.workspace, v.workspace_bytes);
 }
 
 template <class T>

@@ -14,29 +14,26 @@ Setting = Tensor | float
 
 SAMPLE, VERIFY, SCORE, RENORM = range(4)
 FILTER_ORDERS = {"sequential": 0, "min_p_first": 1, "joint": 2}
-DTYPE_CODES = {
-    dtype: code
-    for code, dtype in enumerate(
-        (torch.float32, torch.float16, torch.bfloat16, torch.float64)
-        + (torch.int8, torch.int16, torch.int32, torch.int64)
-        + (torch.uint8, torch.uint16, torch.uint32, torch.uint64)
-    )
-} | {torch.bool: 8}
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+_SIGNED = (torch.int8, torch.int16, torch.int32, torch.int64)
+_UNSIGNED = (torch.uint8, torch.uint16, torch.uint32, torch.uint64)
+DTYPE_CODES = {dtype: code for code, dtype in enumerate(_FLOATS + _SIGNED + _UNSIGNED)}
+DTYPE_CODES[torch.bool] = DTYPE_CODES[torch.uint8]
 
-_schedule = (0, -1)  # thread blocks per row, and whether verify walks; these values leave both to the launcher
+_cluster = 0  # thread blocks per row; 0 leaves it to the launcher
 
 
 @contextlib.contextmanager
-def forced_schedule(cluster: int | None = None, walk: bool | None = None) -> Iterator[None]:
-    """Overrides the launcher's choices, for tests and tuning. No schedule changes a bit of any result."""
-    global _schedule
+def forced_schedule(cluster: int | None = None) -> Iterator[None]:
+    """Overrides the launcher's choice, for tests and tuning. No schedule changes a bit of any result."""
+    global _cluster
     if cluster not in (None, *range(1, 17)):
         raise ValueError(f"cluster is {cluster}; it must be from 1 to 16")
-    before, _schedule = _schedule, (cluster or 0, -1 if walk is None else int(walk))
+    before, _cluster = _cluster, cluster or 0
     try:
         yield
     finally:
-        _schedule = before
+        _cluster = before
 
 
 def matrix(rows: Tensor, vocab: int) -> Record:
@@ -62,7 +59,7 @@ def integers(values: Tensor | None) -> Record | None:
 def _launch(device: int, overlap: bool = True, workspace: Tensor | None = None) -> Record:
     stream = torch._C._cuda_getCurrentRawStream(device)  # several microseconds less than torch.cuda.current_stream
     room = (None, 0) if workspace is None else (workspace.data_ptr(), workspace.nbytes)
-    return device, stream, overlap, *_schedule, *room
+    return device, stream, overlap, _cluster, *room
 
 
 def run(job: Record, device: torch.device, overlap: bool = True, workspace: Tensor | None = None) -> None:

@@ -25,6 +25,14 @@ TD_SHARED void count_token(Tables tables, int id) {
   fetch_add(&tables.hints[id / kGroup], (hint_of(before + kOneOutput) - hint_of(before)) << 4 * (id % kGroup));
 }
 
+// A step's only token, when its hint is a copy of its entry, need not wait for the entry, which no cache holds.
+TD_SHARED void count_only_token(Tables tables, int id, uint32_t hints) {
+  const uint32_t hint = hints >> 4 * (id % kGroup) & 15;
+  if (hint + kOneOutput >= kHintBanned) return count_token(tables, id);
+  tables.entries[id] = hint + kOneOutput;
+  tables.hints[id / kGroup] = hints + (kOneOutput << 4 * (id % kGroup));
+}
+
 // `meet` is the crew's barrier.
 template <class Barrier>
 TD_SHARED void commit_request(const CommitJob& job, int request, Crew crew, Barrier meet) {
@@ -35,6 +43,9 @@ TD_SHARED void commit_request(const CommitJob& job, int request, Crew crew, Barr
   if (!job.pool.is_live(slot)) return;
   const SlotRules rules = job.pool.rules[slot];
   const int64_t position = job.pool.positions[slot];
+  const Tables tables = job.pool.tables.hints ? job.pool.tables_of(slot) : Tables{};
+  const auto countable = [&] { return tables.hints && id >= 0 && id < job.pool.vocab; };
+  const uint32_t hints = crew.lane == 0 && countable() ? tables.hints[id / kGroup] : 0;
   if (!job.tokens) {
     if (crew.lane == 0) job.pool.rules[slot].failed_at = failed ? length : 0;
     return;
@@ -43,10 +54,13 @@ TD_SHARED void commit_request(const CommitJob& job, int request, Crew crew, Barr
   // A failed step ends in a placeholder 0. It is left out, unless the engine has put a token in its place.
   if (!job.status) failed = length > 0 && rules.failed_at == length && job.tokens[first + length - 1] == 0;
   if (failed && length > 0) --length;
-  if (rules.penalties.any()) {
-    TD_ROLLED for (int i = crew.lane; i < length; i += crew.lanes) {
-      if (i >= crew.lanes) id = job.tokens[first + i];
-      if (id >= 0 && id < job.pool.vocab) count_token(job.pool.tables_of(slot), int(id));
+  TD_ROLLED for (int i = crew.lane; i < length && rules.penalties.any(); i += crew.lanes) {
+    if (i >= crew.lanes) id = job.tokens[first + i];
+    if (!countable()) continue;
+    if (length == 1) {
+      count_only_token(tables, int(id), hints);
+    } else {
+      count_token(tables, int(id));
     }
   }
   meet();

@@ -11,7 +11,6 @@ struct Launch {
   void* stream;
   bool overlap;  // programmatic dependent launch, from sm_90 on
   int cluster;   // thread blocks per row; 0 chooses
-  int walk;      // 1: a request's rows in turn, 0: side by side; -1 chooses
   char* workspace;
   int64_t workspace_bytes;
 };

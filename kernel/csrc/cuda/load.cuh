@@ -77,9 +77,7 @@ struct Reader {
     TD_UNROLLED for (int i = 0; i < kCount; ++i) groups[i].clear();
     const uint32_t misalignment = uint32_t(reinterpret_cast<uintptr_t>(data)) % 16;
     const char* at = data + uint32_t(first) * (4 * kWords);
-#ifndef TD_ALIGNED
     if (TD_RARELY(misalignment | vocab % kGroup)) return load_unaligned(first, offset, at, misalignment % 4, groups);
-#endif
     TD_UNROLLED for (int i = 0; i < kCount; ++i) {
       if (first + offset(i) >= vocab >> 3) continue;
       TD_UNROLLED for (int w = 0; w < kWords; w += 4) {

@@ -11,7 +11,7 @@ TD_DEVICE Crew block_crew() { return {thread(), kThreads}; }
 // What common/report.h asks of a device. It answers from the shortlist where it can.
 template <class V>
 struct Stats {
-  float max, raw_max;
+  float max, raw_max, kept_floor;
   int listed;
   bool list_is_processed;
 
@@ -33,10 +33,11 @@ struct Stats {
   }
 
   TD_DEVICE Best best(bool processed, float floor, int n) {
-    constexpr int kLeastListed = 48;  // a longer list costs no more, and usually gives the drawn token's rank too
     if (!lists(processed) || (listed < n && !processed)) {
+      // Edits mostly lower values, so the raw list usually reaches as deep as the processed one has to.
+      const float guess = listed >= n ? lesser(ranked_value(shortlist()[n - 1]), kept_floor) : floor;
       __syncthreads();  // the old list may still be in use
-      listed = collect_best(view(processed), floor, greater(n, kLeastListed));
+      listed = collect_best(view(processed), floor, n, guess);
       list_is_processed = processed;
     }
     return {shortlist(), listed};
@@ -91,7 +92,7 @@ TD_DEVICE Outcome draw_row(const Job& job, Scan& scan) {
   }
 
   if constexpr (kDetailed) {
-    Stats<V> stats{peak.max, peak.raw_max, listed, true};
+    Stats<V> stats{peak.max, peak.raw_max, kept.floor, listed, true};
     const V raw = stats.view(false);
     const Distributions distributions{view.scale, raw.scale, kept, job.out.logprob ? row_mass(raw) : 0};
     report(job, row, distributions, token, stats, block_crew(), shared.team.member == 0);

@@ -95,8 +95,8 @@ TD_DEVICE Ranked run_short_queue(V view, int queued, float floor) {
 // about once in 3,000 rows, and the team then goes again. A member raises its bar if too many blocks pass it.
 template <class V>
 TD_DEVICE int race_in_row(V view, float floor, Mass known_mass) {
-  constexpr int kCrowd = 256;
-  Hope hope{view.scale, floor, quick_log2(greater(to_weight(known_mass), 1.0f)) - 3.0f};
+  const int kCrowd = shared.tune[0] ? 32 * shared.tune[0] : 256;
+  Hope hope{view.scale, floor, quick_log2(greater(to_weight(known_mass), 1.0f)) - 3.0f + 0.25f * shared.tune[2]};
   const uint32_t* luck = shared.luck;
   for (bool betting = true;;) {
     const int queued = queue_blocks(view, [&](int quad, const float(&maxima)[4]) {
@@ -105,7 +105,7 @@ TD_DEVICE int race_in_row(V view, float floor, Mass known_mass) {
       return chosen;
     });
     if (TD_RARELY(betting && queued > kCrowd)) {
-      hope.bar += quick_log2(float(queued)) - quick_log2(float(32 + 160 / shared.team.members));
+      hope.bar += quick_log2(float(queued)) - quick_log2(float(32 + (shared.tune[1] ? 32 * shared.tune[1] : 160) / shared.team.members));
       empty_queue();
       __syncthreads();
       continue;

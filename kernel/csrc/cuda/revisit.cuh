@@ -52,6 +52,9 @@ TD_DEVICE void read_queue(V view, int queued, Visit visit) {
   const uint16_t* queue = shared.queue;
   const bool edited = view.edited();
   const auto group_of = [&](int own) { return team.row_block(own) * 4 + thread() % 4; };
+  TD_ROLLED for (int ahead = thread() / 4 + kBlocksPerStep; ahead < lesser(queued, kStepsAhead * kBlocksPerStep); ahead += kBlocksPerStep) {
+    reader.prefetch_group(group_of(queue[ahead]));
+  }
   Packed<V::kDtype> next[1];
   Edits next_edits;
   int next_own = -1;
@@ -94,15 +97,19 @@ TD_DEVICE void read_all(V, Visit visit) {
   }
 }
 
-// The groups of this member's blocks that reach `floor`.
-template <class V, class Visit>
-TD_DEVICE void revisit(V view, float floor, Visit visit) {
-  const int queued = queue_blocks(view, [&](int, const float(&maxima)[4]) {
+template <class V>
+TD_DEVICE int queue_blocks_from(V view, float floor) {
+  return queue_blocks(view, [&](int, const float(&maxima)[4]) {
     uint32_t chosen = 0;
     for (int i = 0; i < 4; ++i) chosen |= uint32_t(maxima[i] >= floor) << i;
     return chosen;
   });
-  read_queue(view, queued, [&](int group, const Group& x, int) { visit(group, x); });
+}
+
+// Calls `visit(group, values)` for each group of this member's blocks that reach `floor`.
+template <class V, class Visit>
+TD_DEVICE void revisit(V view, float floor, Visit visit) {
+  read_queue(view, queue_blocks_from(view, floor), [&](int group, const Group& x, int) { visit(group, x); });
 }
 
 // The number of tokens at or above `floor` and, if asked, their mass.

@@ -121,6 +121,10 @@ class FullScan {
     const float sharpness = shared.row.sharpness;
     const Summary raw = shared.summaries[0], processed = shared.summaries[1];
     const Editor editor;
+    // Frequent tokens have low ids, and counts too great for a hint.
+    if (editor.hints && team_.member == 0 && thread() * kGroup < reader_.vocab && thread() < 32) {
+      cuda::prefetch(shared.row.tables.entries + thread() * kGroup);
+    }
     for (int step = 1; step < kStepsAhead; ++step) editor.prefetch_group(group_at(first_ + step * kStride));
 
     Peak peak;

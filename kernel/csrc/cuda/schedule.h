@@ -32,7 +32,7 @@ inline int shortlist_capacity(const Job& job) {
 inline int choose_cluster(const Job& job, const Card& card, int64_t rows) {
   const int places = TD_PER_SM * card.multiprocessors;
   const int64_t room = greater(places * 3 / 4 / rows, lesser<int64_t>(places / rows, 2));
-  const int useful = ceil_div(job.logits.vocab, kTile * (job.needs_kept_set() ? kWarps : 2 * kWarps));
+  const int useful = ceil_div(job.logits.vocab, kTile * kWarps * 3 / 2);
   return int(greater<int64_t>(1, lesser<int64_t>(room, lesser(useful, card.max_cluster))));
 }
 

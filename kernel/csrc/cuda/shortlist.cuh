@@ -67,12 +67,14 @@ TD_RARE void sort_bitonic(int n) {
 
 constexpr int kOverflow = -1;
 
-// Lists the tokens above `floor`, and those equal to it up to `last_id`. Returns their number, or kOverflow.
+// Lists the tokens above `floor`, and those equal to it up to `last_id`. Returns their number, or kOverflow if they
+// do not fit or a member would have to read more than `most_blocks`.
 template <class V>
-TD_DEVICE int collect(V view, float floor, int last_id = INT32_MAX) {
+TD_DEVICE int collect(V view, float floor, int most_blocks = INT32_MAX, int last_id = INT32_MAX) {
   Ranked* list = shortlist();
   const int capacity = shared.team.capacity;
-  revisit(view, floor, [&](int group, const Group& x) {
+  const int queued = queue_blocks_from(view, floor);
+  read_queue(view, queued > most_blocks ? 0 : queued, [&](int group, const Group& x, int) {
     uint32_t chosen = 0;
     for (int i = 0; i < kGroup; ++i) chosen |= uint32_t(group * kGroup + i <= last_id ? x[i] >= floor : x[i] > floor) << i;
     int place = chosen ? claim(&shared.listed, __popc(chosen)) : 0;
@@ -82,7 +84,8 @@ TD_DEVICE int collect(V view, float floor, int last_id = INT32_MAX) {
       if (chosen >> i & 1) list[place++] = entry;
     }
   });
-  const int n = shared.team.members > 1 ? share_shortlist(shared.listed) : shared.listed;
+  const int own = queued > most_blocks ? capacity + 1 : shared.listed;
+  const int n = shared.team.members > 1 ? share_shortlist(own) : own;
   if (TD_RARELY(n > kThreads)) {
     if (n <= capacity) sort_bitonic(n);
     __syncthreads();
@@ -96,15 +99,22 @@ TD_DEVICE int collect(V view, float floor, int last_id = INT32_MAX) {
 template <class V>
 TD_RARE int collect_among_ties(V view, float floor, int n) {
   const float last = cut_at<uint32_t>(view, floor, n);
-  return collect(view, last, nth_tied_id(view, last, n - tally(view, just_above(last), false).count));
+  return collect(view, last, INT32_MAX, nth_tied_id(view, last, n - tally(view, just_above(last), false).count));
 }
 
-// Lists at least the n best tokens at or above `floor`, however many tie with the last of them.
+// Lists at least the n best tokens at or above `floor`, however many tie with the last of them. A `guess` above
+// `floor` is tried first, and saves the search for a bound if it lets enough tokens in, but not a crowd.
 template <class V>
-TD_DEVICE int collect_best(V view, float floor, int n) {
-  const Bound rough = bound(view, floor, n);
-  const int listed = rough.blocks <= shared.team.capacity ? collect(view, rough.floor) : kOverflow;
-  return TD_RARELY(listed == kOverflow) ? collect_among_ties(view, rough.floor, n) : listed;
+TD_DEVICE int collect_best(V view, float floor, int n, float guess) {
+  constexpr int kLeastSought = 48;  // a longer list costs no more, and usually gives the drawn token's rank too
+  TD_ROLLED for (bool guessing = guess > floor;; guessing = false) {
+    const Bound rough = guessing ? Bound{guess, 0} : bound(view, floor, greater(n, kLeastSought));
+    const bool may_fit = rough.blocks <= shared.team.capacity;
+    const int listed = may_fit ? collect(view, rough.floor, guessing ? 2 * kBlocksPerStep : INT32_MAX) : kOverflow;
+    if (!guessing) return TD_RARELY(listed == kOverflow) ? collect_among_ties(view, rough.floor, n) : listed;
+    if (listed >= n) return listed;
+    __syncthreads();
+  }
 }
 
 }  // namespace tokendraw::cuda
