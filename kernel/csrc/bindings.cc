@@ -17,10 +17,11 @@ void read(py::handle item, T& value);
 
 template <class... T>
 void fields(py::handle item, T&... values) {
-  const auto tuple = item.cast<py::tuple>();
-  if (tuple.size() != sizeof...(T)) throw py::type_error("a record has the wrong number of fields");
+  if (!PyTuple_Check(item.ptr()) || PyTuple_GET_SIZE(item.ptr()) != sizeof...(T)) {
+    throw py::type_error("a record must be a tuple of its fields");
+  }
   Py_ssize_t next = 0;
-  (read(PyTuple_GET_ITEM(tuple.ptr(), next++), values), ...);
+  (read(PyTuple_GET_ITEM(item.ptr(), next++), values), ...);
 }
 
 void record(py::handle h, Integers& v) { fields(h, v.data, v.wide); }
@@ -66,12 +67,10 @@ void record(py::handle h, CommitJob& v) {
 template <class T>
 void read(py::handle item, T& value) {
   if (item.is_none()) return;
-  if constexpr (std::is_pointer_v<T>) {
-    value = reinterpret_cast<T>(item.cast<uintptr_t>());
-  } else if constexpr (std::is_enum_v<T>) {
-    value = T(item.cast<int>());
-  } else if constexpr (std::is_arithmetic_v<T>) {
-    value = item.cast<T>();
+  if constexpr (std::is_scalar_v<T>) {
+    const unsigned long long bits = PyLong_AsUnsignedLongLongMask(item.ptr());
+    if (bits == ~0ull && PyErr_Occurred()) throw py::error_already_set();
+    value = T(bits);
   } else {
     record(item, value);
   }

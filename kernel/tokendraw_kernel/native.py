@@ -52,6 +52,19 @@ def column(setting: Setting) -> Record | float:
     return setting.data_ptr(), setting.stride()[0] * dtype.itemsize, DTYPE_CODES[dtype]
 
 
+def ready_columns(settings: Record, requests: int, device: torch.device) -> Record | None:
+    """A shortcut for an engine's usual call, where every setting is a plain `[requests]` tensor and needs no more."""
+    shape, columns = (requests,), []
+    for value in settings:
+        if type(value) is not Tensor or value.shape != shape or value.device != device:
+            return None
+        dtype = value.dtype
+        if dtype not in DTYPE_CODES:
+            return None
+        columns.append((value.data_ptr(), value.stride()[0] * dtype.itemsize, DTYPE_CODES[dtype]))
+    return tuple(columns)
+
+
 def integers(values: Tensor | None) -> Record | None:
     return None if values is None else (values.data_ptr(), values.dtype is torch.int64)
 

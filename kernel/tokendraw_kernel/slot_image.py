@@ -9,6 +9,7 @@ from torch import Tensor
 
 MAX_BIASES = 1024
 GROUP = 8  # hints per word
+BLOCK = 32  # tables are padded to whole blocks
 
 _IN_PROMPT, _ONE_OUTPUT = 1, 2
 _STOP, _BIASED, _BANNED = 1 << 29, 1 << 30, -(1 << 31)  # as int32, so a banned entry is negative
@@ -71,7 +72,8 @@ def encode(
 
 
 def _hints(entries: Tensor) -> Tensor:
-    small = entries.clamp(-1, _HINT_BANNED).to(torch.int8)
+    capped = entries.clamp(-1, (_HINT_BANNED - 1) * _ONE_OUTPUT).to(torch.int8)
+    small = torch.where(capped < _ONE_OUTPUT, capped, capped // _ONE_OUTPUT + 1)
     hints = small.masked_fill(small == _HINT_BANNED, _HINT_SEE_ENTRY).masked_fill_(small < 0, _HINT_BANNED)
     pairs = hints.view(torch.uint8).view(-1, 2)
     return (pairs[:, 0] | pairs[:, 1] << 4).view(torch.int32)

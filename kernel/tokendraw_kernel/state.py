@@ -10,7 +10,7 @@ from torch import Tensor
 from . import checks, native
 from .draw import draw
 from .results import SamplingResult
-from .slot_image import GROUP, MAX_BIASES, SlotImage, encode, pack_rules
+from .slot_image import BLOCK, GROUP, MAX_BIASES, SlotImage, encode, pack_rules
 
 
 class RequestState:
@@ -36,7 +36,7 @@ class RequestState:
         self._rules = self._upload(pack_rules(1.0, 0.0, 0.0, False, 0)).repeat(slots + 1, 1)
 
         self._history = history
-        groups, max_biases = -(-vocab_size // GROUP), min(vocab_size, MAX_BIASES)
+        groups, max_biases = -(-vocab_size // BLOCK) * BLOCK // GROUP, min(vocab_size, MAX_BIASES)
         self._tables = [
             self.top_k.new_zeros(slots if history else 0, width) for width in (groups * GROUP, groups, 2 * max_biases)
         ]

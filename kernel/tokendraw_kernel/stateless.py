@@ -7,7 +7,7 @@ from torch import Tensor
 
 from . import checks
 from .draw import Outputs, draw
-from .native import SAMPLE, SCORE, VERIFY, Setting, column
+from .native import SAMPLE, SCORE, VERIFY, Setting, column, ready_columns
 from .results import SamplingResult, ScoreResult
 from .traced import draw_traced
 
@@ -124,12 +124,16 @@ def _run(
     logits = checks.rows(logits)
     device = logits.device
     rows, width = logits.shape
-    checked = _check_settings(settings, ids[0].shape[0] if ids else rows, device)
+    requests = ids[0].shape[0] if ids else rows
     vocab, mask = checks.vocab(vocab_size, width), checks.mask(vocab_mask, rows, device)
-    if not (logits.is_cuda or logits.is_cpu):
+    native_device, compiling = logits.is_cuda or logits.is_cpu, torch.compiler.is_compiling()
+    if native_device and not compiling and (columns := ready_columns(settings, requests, device)):
+        return draw(task, logits, vocab, mask, columns, options, *ids)
+    checked = _check_settings(settings, requests, device)
+    if not native_device:
         outputs: Outputs = _moved(_run(*_moved((task, logits, vocab, mask, checked, options, *ids), "cpu")), device)
         return outputs
-    if torch.compiler.is_compiling():
+    if compiling:
         return draw_traced(task, logits, vocab, mask, checked, options, *ids)
     return draw(task, logits, vocab, mask, tuple(map(column, checked)), options, *ids)
 

@@ -8,10 +8,10 @@ namespace tokendraw {
 
 // Scratch that the crew shares.
 struct Path {
-  int drawn[kMaxColumns];     // each column's token, or minus its status
-  int next[kMaxColumns];      // each column's accepted child, or -1
-  bool fits[kMaxColumns];     // whether its parent is allowed
-  int columns[kMaxColumns];   // the accepted path
+  int drawn[kMaxColumns];    // each column's token, or minus its status
+  int next[kMaxColumns];     // each column's accepted child, or -1
+  bool fits[kMaxColumns];    // whether its parent is allowed
+  int columns[kMaxColumns];  // the accepted path
   int length;
   Status status;
 };
@@ -26,7 +26,8 @@ TD_SHARED void follow(const Job& job, const Request& request, Path& path) {
   bool valid = request.presence == Presence::kLive;
   TD_ROLLED for (int column = 0; job.batch.parents && column < request.columns; ++column) valid &= path.fits[column];
   int length = 0, last = 0;
-  TD_ROLLED for (int column = valid ? 0 : -1; column >= 0; column = path.next[column]) path.columns[length++] = last = column;
+  TD_ROLLED for (int column = valid ? 0 : -1; column >= 0; column = path.next[column]) path.columns[length++] = last =
+      column;
   path.status = valid && path.drawn[last] < 0 ? Status(-path.drawn[last]) : Status::kOk;
   if (!valid && request.presence != Presence::kAbsent) {
     path.status = Status::kBadSetting;

@@ -139,7 +139,9 @@ struct Penalties {
   TD_SHARED Deduction deduction(uint32_t count) const { return {frequency * float(count), count ? presence : 0.0f}; }
 
   // For a finite logit whose token is in the prompt, or `count` times in the output.
-  TD_SHARED float apply(float x, uint32_t count) const { return saturate(deduction(count).from(saturate(discourage(x)))); }
+  TD_SHARED float apply(float x, uint32_t count) const {
+    return saturate(deduction(count).from(saturate(discourage(x))));
+  }
 };
 
 }  // namespace tokendraw

@@ -25,12 +25,13 @@ TD_SHARED void count_token(Tables tables, int id) {
   fetch_add(&tables.hints[id / kGroup], (hint_of(before + kOneOutput) - hint_of(before)) << 4 * (id % kGroup));
 }
 
-// A step's only token, when its hint is a copy of its entry, need not wait for the entry, which no cache holds.
+// A step's only token need not wait for its entry, which no cache holds, if its hint tells the count.
 TD_SHARED void count_only_token(Tables tables, int id, uint32_t hints) {
-  const uint32_t hint = hints >> 4 * (id % kGroup) & 15;
-  if (hint + kOneOutput >= kHintBanned) return count_token(tables, id);
-  tables.entries[id] = hint + kOneOutput;
-  tables.hints[id / kGroup] = hints + (kOneOutput << 4 * (id % kGroup));
+  const uint32_t shift = 4 * (id % kGroup), hint = hints >> shift & 15;
+  if (hint >= kHintBanned) return count_token(tables, id);
+  const uint32_t entry = (count_in_hint(hint) + 1) * kOneOutput;  // once counted, being in the prompt adds nothing
+  tables.entries[id] = entry;
+  tables.hints[id / kGroup] = hints + ((hint_of(entry) - hint) << shift);
 }
 
 // `meet` is the crew's barrier.

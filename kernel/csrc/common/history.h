@@ -2,7 +2,8 @@
 //
 // An entry has the whole truth: bit 0 says that the token is in the prompt, the next 28 bits count it in the output,
 // and the top three are flags. A biased token's entry indexes the bias table instead, which holds its count.
-// A hint is a 4-bit copy of a small entry. Steps read hints only, so they cost the same at any history length.
+// A hint sums an entry up in 4 bits: 0 for nothing, 1 for the prompt only, else one more than a count of up to 12.
+// Steps read entries only where a hint sends them there, so they cost about the same at any history length.
 #pragma once
 
 #include "common/arithmetic.h"
@@ -14,8 +15,11 @@ constexpr uint32_t kHistoryBits = kStop - 1, kOneOutput = 2;
 constexpr uint32_t kHintBanned = 14, kHintSeeEntry = 15;
 
 TD_SHARED uint32_t hint_of(uint32_t entry) {
-  return entry < kHintBanned ? entry : entry & kBanned ? kHintBanned : kHintSeeEntry;
+  const uint32_t small = entry < kOneOutput ? entry : entry / kOneOutput + 1;
+  return small < kHintBanned ? small : entry & kBanned ? kHintBanned : kHintSeeEntry;
 }
+
+TD_SHARED uint32_t count_in_hint(uint32_t hint) { return hint ? hint - 1 : 0; }
 
 struct Bias {
   float value;
@@ -45,7 +49,7 @@ struct Pool {
   TD_SHARED bool is_padding(int64_t slot) const { return slot == -1 || slot == slots; }
 
   TD_SHARED Tables tables_of(int64_t slot) const {
-    const int groups = ceil_div(vocab, kGroup);
+    const int groups = ceil_div(vocab, kBlock) * (kBlock / kGroup);  // whole blocks
     return {tables.entries + slot * groups * kGroup, tables.hints + slot * groups, tables.biases + slot * max_biases};
   }
 };

@@ -24,8 +24,8 @@ struct Distributions {
 // `token` is the one drawn; when scoring, it matters only for a greedy row. `writes` is false in threads that only
 // help with `stats`.
 template <class Stats>
-TD_SHARED void report(const Job& job, const Row& row, const Distributions& d, int token, Stats& stats,
-                      Crew crew, bool writes) {
+TD_SHARED void report(const Job& job, const Row& row, const Distributions& d, int token, Stats& stats, Crew crew,
+                      bool writes) {
   const int64_t cell = row.cell;
   const Outputs& out = job.out;
   const Options& options = job.options;
@@ -40,7 +40,8 @@ TD_SHARED void report(const Job& job, const Row& row, const Distributions& d, in
     const int max_kept = processed ? options.max_kept : 0, top_n = processed == options.processed ? options.top_n : 0;
     if (!max_kept && !top_n) continue;
     const Best best = processed && row.greedy ? Best{nullptr, 1}
-                                              : stats.best(processed, processed ? d.kept.floor : LogitScale::kLowest, greater(max_kept, top_n));
+                                              : stats.best(processed, processed ? d.kept.floor : LogitScale::kLowest,
+                                                           greater(max_kept, top_n));
     const int count = processed ? lesser(best.count, d.kept.count) : best.count;
     TD_ROLLED for (int i = crew.lane; writes && i < greater(max_kept, top_n); i += crew.lanes) {
       const Ranked entry = i < count && best.entries ? best.entries[i] : ranked(0.0f, token);
@@ -75,7 +76,8 @@ TD_SHARED void report(const Job& job, const Row& row, const Distributions& d, in
 // Whether any of this crew member's share of a row's ids to score is past the vocabulary.
 TD_SHARED bool scores_unknown_id(const Job& job, const Row& row, Crew crew) {
   bool unknown = false;
-  TD_ROLLED for (int i = crew.lane; i < job.batch.columns; i += crew.lanes) unknown |= job.batch.ids[row.cell + i] >= job.logits.vocab;
+  TD_ROLLED for (int i = crew.lane; i < job.batch.columns; i += crew.lanes) unknown |=
+      job.batch.ids[row.cell + i] >= job.logits.vocab;
   return unknown;
 }
 

@@ -106,12 +106,14 @@ TD_SHARED void place_row(const Job& job, const Request& request, int column, Row
 TD_SHARED Presence open_row(const Job& job, const Request& request, const Record& record, int column, Row& row) {
   row.draft_count = 0;
   if (column > 0 && (column >= request.columns || !trace_drafts(job, request, column, row))) return Presence::kAbsent;
-  const float temperature = record.fraction(kTemperature), top_p = record.fraction(kTopP), min_p = record.fraction(kMinP);
+  const float temperature = record.fraction(kTemperature), top_p = record.fraction(kTopP),
+              min_p = record.fraction(kMinP);
   const int64_t top_k = record.integer(kTopK), first_position = record.integer(kPosition);
   const uint64_t seed_offset = job.settings.columns[kSeed].data ? 0 : uint64_t(request.index) * kSeedStep;
   const uint64_t position = uint64_t(first_position) + row.draft_count;
 
-  row.greedy = (job.task != Task::kRenorm) & (job.options.all_greedy | (temperature < kLeastTemperature) | (top_k == 1));
+  row.greedy =
+      (job.task != Task::kRenorm) & (job.options.all_greedy | (temperature < kLeastTemperature) | (top_k == 1));
   row.top_k = top_k > 0 && top_k < job.logits.vocab ? int(top_k) : 0;
   row.temperature = temperature;
   row.sharpness = kRawSharpness / greater(temperature, kLeastTemperature);

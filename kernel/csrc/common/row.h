@@ -66,7 +66,7 @@ struct Row {
 
   // The same, for a hint that is neither 0 nor kHintSeeEntry.
   TD_SHARED float edit_by_hint(uint32_t hint, float x) const {
-    return hint == kHintBanned || x == -kInfinity ? -kInfinity : penalties.apply(x, hint / kOneOutput);
+    return hint == kHintBanned || x == -kInfinity ? -kInfinity : penalties.apply(x, count_in_hint(hint));
   }
 };
 

@@ -49,8 +49,7 @@ inline void serve(const Job& job, int index, Pipeline& pipeline) {
   }
   for (int column = 0; column >= 0;) {  // rows off the accepted path are never read
     const Presence presence = open(job, request, column, row);
-    const Outcome outcome = presence == Presence::kLive ? pipeline.draw(job, row)
-                                                        : Outcome::without_row(presence);
+    const Outcome outcome = presence == Presence::kLive ? pipeline.draw(job, row) : Outcome::without_row(presence);
     write_outcome(job, kAlone, index, column, outcome);
     column = accepted_child(job, request, column, outcome.token);
   }
@@ -82,7 +81,8 @@ void run(const Job& job, int threads) {
   };
   const int64_t worthwhile = lesser<int64_t>(job.batch.requests, job.logits.rows * job.logits.vocab / kLogitsPerThread);
   std::vector<std::future<void>> helpers;
-  for (int i = 1; i < lesser<int64_t>(threads, worthwhile); ++i) helpers.push_back(std::async(std::launch::async, work));
+  for (int i = 1; i < lesser<int64_t>(threads, worthwhile); ++i)
+    helpers.push_back(std::async(std::launch::async, work));
   work();
   for (auto& helper : helpers) helper.get();
 }

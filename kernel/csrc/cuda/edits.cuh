@@ -7,12 +7,11 @@ namespace tokendraw::cuda {
 
 constexpr uint32_t kEachHint = 0x11111111;
 
-// A table lookup and no branch per token, so a long history costs about what a short one does. The tokens that need
-// more go one by one: bit 4i of `one_by_one` is token i.
+// There is no branch per token, so a long history costs about what a short one does. Bias, stop tokens, drafts and
+// overflows go one by one: bit 4i of `one_by_one` is token i.
 TD_DEVICE Group apply_history(const Group& x, int group, uint32_t hints, uint32_t one_by_one) {
   const Row& row = shared.row;
   const uint32_t special = hints >> 1 & hints >> 2 & hints >> 3 & kEachHint, banned = special & ~hints;
-  one_by_one |= special & hints;
   const Penalties penalties = row.penalties;
   Group edited;
   float trouble = 0;  // NaN once any result is not finite, and so may have had to saturate
@@ -21,8 +20,17 @@ TD_DEVICE Group apply_history(const Group& x, int group, uint32_t hints, uint32_
     edited[i] = shared.deductions[hint].from(hint ? penalties.discourage(x[i]) : x[i]);
     trouble = fmaf(edited[i], 0.0f, trouble);
   }
-  if (!TD_RARELY(banned | one_by_one | (trouble != 0))) return edited;
+  if (!TD_RARELY(special | one_by_one | (trouble != 0))) return edited;
 
+  if (special & hints) {  // a great count, or a flag
+    const uint4* table = reinterpret_cast<const uint4*>(row.tables.entries) + 2 * group;
+    const uint4 low = __ldg(table), high = __ldg(table + 1);
+    const uint32_t entries[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    TD_UNROLLED for (int i = 0; i < kGroup; ++i) {
+      one_by_one |= entries[i] & (kStop | kBiased) ? 1u << 4 * i : 0;
+      edited[i] = entries[i] ? penalties.deduction(entries[i] / kOneOutput).from(penalties.discourage(x[i])) : x[i];
+    }
+  }
   TD_UNROLLED for (int i = 0; i < kGroup; ++i) {
     const bool out = (banned >> 4 * i & 1) | (x[i] == -kInfinity);
     one_by_one |= !out & !(fabsf(edited[i]) < kInfinity) ? 1u << 4 * i : 0;
@@ -56,9 +64,13 @@ struct Editor {
     return edits;
   }
 
-  TD_DEVICE void prefetch_group(int group) const {
-    if (group >> 2 < mask_words) prefetch(mask + group);
-    if (group * kGroup < hinted_tokens) prefetch(hints + group);
+  // The same for an even group and the next.
+  TD_DEVICE void load_two(int group, Edits (&edits)[2]) const {
+    uint32_t allowed = mask ? 0 : 0xffff;
+    uint2 both{};
+    if (group >> 2 < mask_words) allowed = __ldg(reinterpret_cast<const uint16_t*>(mask + group));
+    if (group * kGroup < hinted_tokens) both = __ldg(reinterpret_cast<const uint2*>(hints + group));
+    edits[0] = {allowed, both.x}, edits[1] = {allowed >> 8, both.y};
   }
 
   TD_DEVICE Group apply(Edits edits, Group x, int group) const {

@@ -19,7 +19,9 @@ struct Cut {
 
 constexpr int kQuickList = 256;  // up to here, listing is quicker than drawing first and checking afterwards
 
-TD_DEVICE bool expects_shortlist(bool exact) { return shared.row.top_k ? shared.row.top_k <= kQuickList : exact && shared.row.has_top_p; }
+TD_DEVICE bool expects_shortlist(bool exact) {
+  return shared.row.top_k ? shared.row.top_k <= kQuickList : exact && shared.row.has_top_p;
+}
 
 // Fails, with kOverflow, if the tokens from `floor` up do not fit, or if the nucleus may reach below them.
 template <class V>
@@ -42,7 +44,7 @@ TD_DEVICE Cut cut_in_shortlist(V view, float floor, bool complete, Mass whole_ma
   const Mass limit = top_p_limit(row.top_p, row.top_p_on_whole_row ? whole_mass : prefix.total);
   if (prefix.before < limit && limit - prefix.before <= own) {
     int last = begin;
-    TD_ROLLED for (Mass reached = prefix.before; last + 1 < end && (reached += mass_at(last)) < limit;) ++last;
+    TD_ROLLED for (Mass reached = prefix.before; last + 1 < end && (reached += mass_at(last)) < limit;)++ last;
     shared.crossing.bin = last;
   }
   __syncthreads();
@@ -50,9 +52,9 @@ TD_DEVICE Cut cut_in_shortlist(V view, float floor, bool complete, Mass whole_ma
   return {ranked_value(list[shared.crossing.bin]), n, 0, 0};
 }
 
-// Finds as much of the cut as is cheap, or needed in any case. With `exact`, the caller is going to settle it.
-template <class V>
-TD_DEVICE Cut narrow(V view, Mass whole_mass, bool exact) {
+// Finds as much of the cut as is cheap, or needed in any case. With `kExact`, the caller is going to settle it.
+template <bool kExact, class V>
+TD_DEVICE Cut narrow(V view, Mass whole_mass) {
   constexpr int kFirstReach = 96, kSecondReach = 768;
   const Row& row = shared.row;
   const float least = row.least_kept<typename V::Scale>(view.max);
@@ -60,8 +62,8 @@ TD_DEVICE Cut narrow(V view, Mass whole_mass, bool exact) {
   float floor = row.top_p_before_min_p ? V::Scale::kLowest : least;
 
   // Top-k says how long the list is. A nucleus does not, so try a short list and then a long one.
-  const int longest = exact || needs_reference ? shared.team.capacity : kQuickList;
-  TD_ROLLED for (int reach = row.top_k ? row.top_k : exact && row.has_top_p ? kFirstReach : 0; reach;) {
+  const int longest = kExact || needs_reference ? shared.team.capacity : kQuickList;
+  TD_ROLLED for (int reach = row.top_k ? row.top_k : kExact && row.has_top_p ? kFirstReach : 0; reach;) {
     const Bound rough = bound(view, floor, reach);
     const bool complete = row.top_k || rough.floor == floor;
     if (complete) floor = rough.floor;
@@ -74,18 +76,19 @@ TD_DEVICE Cut narrow(V view, Mass whole_mass, bool exact) {
   }
 
   int count_limit = row.top_k;
-  if (TD_RARELY(needs_reference)) {
-    if (count_limit) floor = cut_at<uint32_t>(view, floor, count_limit);
+  if (TD_RARELY(count_limit && (kExact || needs_reference))) {
+    floor = cut_at<uint32_t, true>(view, floor, count_limit).value;
     count_limit = 0;
-    whole_mass = tally(view, floor, true).mass;
   }
-  return {greater(floor, least), kOverflow, count_limit, row.has_top_p ? top_p_limit(row.top_p, whole_mass) : 0};
+  const Mass reference = TD_RARELY(needs_reference) ? tally<!kExact>(view, floor, true).mass : whole_mass;
+  return {greater(floor, least), kOverflow, count_limit, row.has_top_p ? top_p_limit(row.top_p, reference) : 0};
 }
 
-template <class V>
+// `kExact` is as it was for `narrow`.
+template <bool kExact, class V>
 TD_DEVICE void settle(V view, Cut& cut) {
-  if (TD_RARELY(cut.count_limit)) cut.floor = cut_at<uint32_t>(view, cut.floor, cut.count_limit);
-  if (TD_RARELY(cut.mass_limit)) cut.floor = cut_at<Mass>(view, cut.floor, cut.mass_limit);
+  if (!kExact && cut.count_limit) cut.floor = cut_at<uint32_t>(view, cut.floor, cut.count_limit).value;
+  if (TD_RARELY(cut.mass_limit)) cut.floor = cut_at<Mass>(view, cut.floor, cut.mass_limit).value;
   cut.count_limit = 0;
   cut.mass_limit = 0;
 }
@@ -93,8 +96,12 @@ TD_DEVICE void settle(V view, Cut& cut) {
 // For a settled cut. An unfiltered row has `whole_mass`, and is counted only `with_count`.
 template <class V>
 TD_DEVICE KeptSet measure(V view, const Cut& cut, Mass whole_mass, bool with_count) {
-  if (!shared.row.filtered) return {cut.floor, with_count ? tally(view, cut.floor, false).count : shared.row.vocab, whole_mass};
-  if (cut.listed == kOverflow) return tally(view, cut.floor, true);
+  const bool filtered = shared.row.filtered;
+  if (!filtered && !with_count) return {cut.floor, shared.row.vocab, whole_mass};
+  if (cut.listed == kOverflow) {
+    const KeptSet kept = tally(view, cut.floor, filtered);
+    return {kept.floor, kept.count, filtered ? kept.mass : whole_mass};
+  }
   Pair total{};
   TD_ROLLED for (int i = thread(); i < cut.listed; i += kThreads) {
     const float x = ranked_value(shortlist()[i]);

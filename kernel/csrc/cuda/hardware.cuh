@@ -8,8 +8,8 @@
 
 #include "common/bits.h"
 
+// Everything is inlined, rare steps too: whatever is live across a call gets spilled on the common path as well.
 #define TD_DEVICE __device__ __forceinline__
-#define TD_RARE static __device__ __noinline__
 
 #if __CUDA_ARCH__ >= 900
 #define TD_HOPPER(...) asm volatile(__VA_ARGS__)
@@ -25,7 +25,7 @@ TD_DEVICE char* dynamic_shared() {
 }
 
 // Nothing that an earlier kernel writes may be read before this.
-TD_DEVICE void await_earlier_kernels() { TD_HOPPER("griddepcontrol.wait;" ::: "memory"); }
+TD_DEVICE void await_earlier_kernels() { TD_HOPPER("griddepcontrol.wait;" :: : "memory"); }
 TD_DEVICE void admit_next_kernel() { TD_HOPPER("griddepcontrol.launch_dependents;"); }
 
 TD_DEVICE void prefetch(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
@@ -80,40 +80,41 @@ struct Doorbell {
 
   TD_DEVICE void install() {
     TD_HOPPER("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(this)) : "memory");
-    TD_HOPPER("fence.mbarrier_init.release.cluster;" ::: "memory");
+    TD_HOPPER("fence.mbarrier_init.release.cluster;" :: : "memory");
   }
 
   TD_DEVICE void expect(uint32_t bytes) {
-    TD_HOPPER("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
-              : "memory");
+    TD_HOPPER("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+              "r"(bytes) : "memory");
   }
 
   TD_DEVICE void wait(uint32_t parity) {
     for (uint32_t rung = 0; !rung;) {
       rung = 1;
-      TD_HOPPER("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                : "=r"(rung) : "r"(shared_address(this)), "r"(parity) : "memory");
+      TD_HOPPER("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }" : "=r"(
+                    rung) : "r"(shared_address(this)),
+                "r"(parity) : "memory");
     }
   }
 
   // Writes to `member`'s copy of `place`, and rings its copy of this bell.
   TD_DEVICE void send(int member, uint4* place, uint4 v) {
     TD_HOPPER("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
-                  address_in(member, place)), "r"(address_in(member, this)), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
-              : "memory");
+                  address_in(member, place)),
+              "r"(address_in(member, this)), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w) : "memory");
   }
 
   TD_DEVICE void send(int member, uint64_t* place, uint64_t v) {
     TD_HOPPER("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %2, [%1];" ::"r"(
-                  address_in(member, place)), "r"(address_in(member, this)), "l"(v)
-              : "memory");
+                  address_in(member, place)),
+              "r"(address_in(member, this)), "l"(v) : "memory");
   }
 };
 
 // Call it straight after a barrier that every thread reaches: a warp that arrives in two parts hangs the cluster.
 TD_DEVICE void cluster_sync() {
-  TD_HOPPER("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
-  TD_HOPPER("barrier.cluster.wait.aligned;" ::: "memory");
+  TD_HOPPER("barrier.cluster.arrive.relaxed.aligned;" :: : "memory");
+  TD_HOPPER("barrier.cluster.wait.aligned;" :: : "memory");
 }
 
 }  // namespace tokendraw::cuda

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <stdexcept>
 
-#include "cuda/kernels.cuh"
+#include "cuda/kernels.h"
 #include "cuda/schedule.h"
 
 namespace tokendraw::cuda {
@@ -38,7 +38,8 @@ int attribute(cudaDeviceAttr which, int device) {
 // What the card offers a kernel, once it has been allowed all of it.
 Card examine(int device, RowKernel kernel) {
   const int major = attribute(cudaDevAttrComputeCapabilityMajor, device);
-  Card card{attribute(cudaDevAttrMultiProcessorCount, device), 1, attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device), major >= 9};
+  Card card{attribute(cudaDevAttrMultiProcessorCount, device), 1,
+            attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device), major >= 9};
   if (!kernel) return card;
   const OnDevice guard(device);
   cudaFuncAttributes properties;
@@ -71,19 +72,21 @@ struct Shape {
 };
 
 template <class... Arguments>
-void start(void (*kernel)(Arguments...), Shape shape, const Card& card, const Launch& launch, const Arguments&... arguments) {
+void start(Kernel<Arguments...> kernel, Shape shape, const Card& card, const Launch& launch,
+           const Arguments&... arguments) {
   cudaLaunchAttribute attributes[2];
   unsigned count = 0;
   if (shape.cluster > 1) {
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {unsigned(shape.cluster), 1, 1};
   }
-  if (launch.overlap && card.overlaps && !getenv("TD_NO_PDL")) {
+  if (launch.overlap && card.overlaps) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
-  const cudaLaunchConfig_t config{shape.grid, dim3(shape.threads), size_t(shape.shared_bytes),
-                                  static_cast<cudaStream_t>(launch.stream), attributes, count};
+  const cudaLaunchConfig_t config{
+      shape.grid, dim3(shape.threads), size_t(shape.shared_bytes), static_cast<cudaStream_t>(launch.stream), attributes,
+      count};
   const OnDevice guard(launch.device);
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
@@ -101,8 +104,8 @@ std::string problem(int device) {
   }
   const int major = attribute(cudaDevAttrComputeCapabilityMajor, device);
   if (major >= 8) return "";
-  return "the GPU is too old: it has compute capability " + dotted(major, attribute(cudaDevAttrComputeCapabilityMinor, device)) +
-         ", and the kernels need 8.0 (Ampere)";
+  return "the GPU is too old: it has compute capability " +
+         dotted(major, attribute(cudaDevAttrComputeCapabilityMinor, device)) + ", and the kernels need 8.0 (Ampere)";
 }
 
 int64_t run(const Job& job, const Launch& launch) {
@@ -114,7 +117,6 @@ int64_t run(const Job& job, const Launch& launch) {
     if (launch.workspace_bytes < needed) return needed;
     chosen.schedule.spill = launch.workspace + -reinterpret_cast<uintptr_t>(launch.workspace) % 16;
   }
-  if (const char* t = getenv("TD_TUNE")) for (int i = 0; i < 4; ++i) chosen.schedule.tune[i] = t[i] - '0';
   Schedule& schedule = chosen.schedule;
   for (int left = job.batch.requests; left > 0; left -= chosen.wave) {
     schedule.first_request = job.batch.requests - left;
@@ -122,13 +124,14 @@ int64_t run(const Job& job, const Launch& launch) {
     start(kernel, {grid, kThreads, schedule.cluster, chosen.shared_bytes}, card, launch, job, schedule);
   }
   if (job.task == Task::kVerify) {
-    start(accept_kernel, {dim3(job.batch.requests), job.options.max_kept > 32 ? 256 : 32, 1, 0}, card, launch, job);
+    start(accepting_kernel(), {dim3(job.batch.requests), job.options.max_kept > 32 ? 256 : 32, 1, 0}, card, launch,
+          job);
   }
   return 0;
 }
 
 void commit(const CommitJob& job, const Launch& launch) {
-  start(commit_kernel, {dim3(job.requests), 32, 1, 0}, card_for(launch.device), launch, job);
+  start(committing_kernel(), {dim3(job.requests), 32, 1, 0}, card_for(launch.device), launch, job);
 }
 
 }  // namespace tokendraw::cuda

@@ -3,20 +3,11 @@
 
 #include "common/job.h"
 
-#ifndef TD_THREADS
-#define TD_THREADS 256
-#endif
-#ifndef TD_PER_SM
-#define TD_PER_SM 2
-#endif
-#ifndef TD_UNITS
-#define TD_UNITS 2
-#endif
-
 namespace tokendraw::cuda {
 
-constexpr int kThreads = TD_THREADS;
+constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / 32;
+constexpr int kBlocksPerSm = 2;  // which allows 128 registers a thread; with fewer, the tail spills
 constexpr int kMaxCluster = 16;
 constexpr int kBins = 128;  // of a radix select: four for each lane of a warp
 
@@ -40,8 +31,7 @@ struct Schedule {
   int blocks;    // per member, the last tile's padding included
   int capacity;  // of the shortlist; a power of two
   int first_request;
-  char* spill;  // x
-  int tune[4];  // null: summaries are in shared memory
+  char* spill;  // null: summaries are in shared memory
 };
 
 // Enough for any renormalisation of this shape, on any card.

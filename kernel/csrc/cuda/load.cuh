@@ -24,12 +24,12 @@ TD_DEVICE T pick(const T (&items)[kCount], int place) {
 template <Dtype kDtype>
 struct Packed {
   static constexpr int kWords = kDtype == Dtype::kF32 ? 8 : 4;
-  static constexpr uint32_t kMinusInfinity = kDtype == Dtype::kF32 ? 0xff800000 : kDtype == Dtype::kF16 ? 0xfc00fc00 : 0xff80ff80;
+  static constexpr uint32_t kMinusInfinity = kDtype == Dtype::kF32   ? 0xff800000
+                                             : kDtype == Dtype::kF16 ? 0xfc00fc00
+                                                                     : 0xff80ff80;
   uint32_t words[kWords];
 
-  TD_DEVICE void clear() {
-    TD_UNROLLED for (int i = 0; i < kWords; ++i) words[i] = kMinusInfinity;
-  }
+  TD_DEVICE void clear() { TD_UNROLLED for (int i = 0; i < kWords; ++i) words[i] = kMinusInfinity; }
 
   TD_DEVICE static float2 widen(uint32_t pair) {
     if constexpr (kDtype == Dtype::kF16) return widen_float16x2(pair);
@@ -121,12 +121,14 @@ struct Reader {
 
   // Aligned words, shifted into place. They overhang a group by a token, so the row's ends are read apart.
   template <int kCount, class Offset>
-  TD_DEVICE void load_unaligned(int first, Offset offset, const char* at, uint32_t skew, Packed<kDtype> (&groups)[kCount]) const {
+  TD_DEVICE void load_unaligned(int first, Offset offset, const char* at, uint32_t skew,
+                                Packed<kDtype> (&groups)[kCount]) const {
     const auto inside = [&](int i) { return first + offset(i) > 0 && (first + offset(i) + 1) * kGroup < vocab; };
     uint32_t last[kCount];
     TD_UNROLLED for (int i = 0; i < kCount; ++i) {
       const uint32_t* words = reinterpret_cast<const uint32_t*>(at - skew) + offset(i) * kWords;
-      TD_UNROLLED for (int w = 0; w < kWords; ++w) groups[i].words[w] = inside(i) ? __ldg(words + w) : groups[i].words[w];
+      TD_UNROLLED for (int w = 0; w < kWords; ++w) groups[i].words[w] =
+          inside(i) ? __ldg(words + w) : groups[i].words[w];
       last[i] = kTokenBytes == 2 && skew && inside(i) ? __ldg(words + kWords) : Packed<kDtype>::kMinusInfinity;
     }
     TD_UNROLLED for (int i = 0; i < kCount; ++i) {

@@ -1,8 +1,9 @@
 // One row on the GPU, from logits to results. Every thread of the team runs it and arrives at the same outcome.
 #pragma once
 
-#include "cuda/race.cuh"
-#include "cuda/scan.cuh"
+#include "cuda/choose.cuh"
+#include "cuda/full_scan.cuh"
+#include "cuda/plain_scan.cuh"
 
 namespace tokendraw::cuda {
 
@@ -11,7 +12,9 @@ TD_DEVICE Crew block_crew() { return {thread(), kThreads}; }
 // What common/report.h asks of a device. It answers from the shortlist where it can.
 template <class V>
 struct Stats {
-  float max, raw_max, kept_floor;
+  float max, raw_max;
+  int token;  // the one drawn
+  float token_value, token_raw;
   int listed;
   bool list_is_processed;
 
@@ -19,14 +22,17 @@ struct Stats {
     return V::at(processed, processed ? max : raw_max, processed ? shared.row.sharpness : kRawSharpness);
   }
 
-  TD_DEVICE bool lists(bool processed) const { return listed > 0 && (processed == list_is_processed || !shared.row.edited); }
+  TD_DEVICE bool lists(bool processed) const {
+    return listed > 0 && (processed == list_is_processed || !shared.row.edited);
+  }
 
-  TD_DEVICE float processed(int id) const { return processed_value<V>(id); }
-  TD_DEVICE float raw(int id) const { return Reader<V::kDtype>().load_token(id); }
+  TD_DEVICE float processed(int id) const { return id == token ? token_value : processed_value<V>(id); }
+  TD_DEVICE float raw(int id) const { return id == token ? token_raw : Reader<V::kDtype>().load_token(id); }
 
   TD_DEVICE int count_above(bool processed, float x) const {
     const Ranked* list = shortlist();
-    if (!lists(processed) || x < ranked_value(list[listed - 1])) return tally(view(processed), just_above(x), false).count;
+    if (!lists(processed) || x < ranked_value(list[listed - 1]))
+      return tally(view(processed), just_above(x), false).count;
     int count = 0;
     TD_ROLLED for (int i = lane(); i < listed; i += 32) count += ranked_value(list[i]) > x;
     return __reduce_add_sync(kWholeWarp, count);
@@ -34,8 +40,8 @@ struct Stats {
 
   TD_DEVICE Best best(bool processed, float floor, int n) {
     if (!lists(processed) || (listed < n && !processed)) {
-      // Edits mostly lower values, so the raw list usually reaches as deep as the processed one has to.
-      const float guess = listed >= n ? lesser(ranked_value(shortlist()[n - 1]), kept_floor) : floor;
+      // Edits mostly lower values, so the n-th processed value is usually a floor for the n best raw ones.
+      const float guess = listed >= n ? lesser(ranked_value(shortlist()[n - 1]), token_raw) : floor;
       __syncthreads();  // the old list may still be in use
       listed = collect_best(view(processed), floor, n, guess);
       list_is_processed = processed;
@@ -61,15 +67,16 @@ TD_DEVICE Outcome draw_row(const Job& job, Scan& scan) {
   if (scoring && __syncthreads_or(scores_unknown_id(job, row, block_crew()))) return {Status::kBadSetting, -1};
   const bool with_sums = row.needs_row_mass(kDetailed);
   const bool has_luck = !row.greedy && !expects_shortlist(kDetailed);
-  if (has_luck) draw_luck();
+  Luck luck = has_luck ? Luck::of_row() : Luck::not_needed();
+  const auto chore = [&] { luck.draw_some(); };
 
   Peak peak;
   if constexpr (kDetailed) {
-    peak = scan.finish(with_sums, job.out.logprob);
+    peak = scan.finish(with_sums, job.out.logprob, chore);
   } else if (V::kEditable && row.edited) {
-    peak = FullScan<kDtype>({}, shared.team).finish(with_sums, false);
+    peak = FullScan<kDtype>({}, shared.team).finish(with_sums, false, chore);
   } else {
-    peak = scan.template finish<LogitScale>(with_sums);
+    peak = scan.template finish<LogitScale>(with_sums, chore);
   }
   peak = peak.of_team();
   if (TD_RARELY(!(peak.raw_max < kInfinity))) return {Status::kNonFinite, -1};
@@ -82,17 +89,19 @@ TD_DEVICE Outcome draw_row(const Job& job, Scan& scan) {
     token = first_in_block<V>(peak.block, peak.max);
   } else {
     const Mass whole_mass = with_sums ? row_mass(view) : 0;
-    Cut cut = narrow(view, whole_mass, kDetailed);
+    Cut cut = narrow<kDetailed>(view, whole_mass);
     if constexpr (kDetailed) {
-      settle(view, cut);
+      settle<true>(view, cut);
       kept = measure(view, cut, whole_mass, job.out.kept_count || (scoring && job.options.processed));
     }
-    if (!scoring) token = race(view, cut, whole_mass, has_luck);
+    if (!scoring) token = race<kDetailed>(view, cut, whole_mass, has_luck);
     listed = cut.listed;
   }
 
   if constexpr (kDetailed) {
-    Stats<V> stats{peak.max, peak.raw_max, kept.floor, listed, true};
+    const float token_raw = Reader<kDtype>().load_token(token);
+    const float token_value = listed > 0 && !scoring ? value_in_shortlist(listed, token) : processed_value<V>(token);
+    Stats<V> stats{peak.max, peak.raw_max, token, token_value, token_raw, listed, true};
     const V raw = stats.view(false);
     const Distributions distributions{view.scale, raw.scale, kept, job.out.logprob ? row_mass(raw) : 0};
     report(job, row, distributions, token, stats, block_crew(), shared.team.member == 0);

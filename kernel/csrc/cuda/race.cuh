@@ -1,7 +1,7 @@
 // The draw: an exponential race among the kept tokens. common/noise.h defines it.
 #pragma once
 
-#include "cuda/filter.cuh"
+#include "cuda/revisit.cuh"
 
 namespace tokendraw::cuda {
 
@@ -23,17 +23,26 @@ TD_DEVICE Ranked run_list(LogitScale scale, int listed, float floor) {
 
 // A block's luck is twice the most that its noise can add to a score, rounded up. Its least noise is at least
 // word / 2^37, and a float's top bits never overstate its logarithm. None of this depends on the logits, so it is
-// best done while they are on their way.
-TD_DEVICE void draw_luck() {
-  const Team team = shared.team;
-  const Noise noise = shared.row.noise;
-  const auto luck = [](uint32_t word) { return lesser(2 * (37 + 127) - (bit_cast<uint32_t>(float(word)) >> 22), 255u); };
-  TD_ROLLED for (int quad = thread(); quad < team.blocks / 4; quad += kThreads) {
-    const int pair = team.row_block(4 * quad) >> 1;
+// done bit by bit while they are on their way.
+struct Luck {
+  int next_quad;
+
+  TD_DEVICE static Luck of_row() { return {thread()}; }
+  TD_DEVICE static Luck not_needed() { return {INT32_MAX}; }
+  TD_DEVICE bool done() const { return next_quad >= shared.team.blocks / 4; }
+
+  TD_DEVICE void draw_some() {
+    if (done()) return;
+    const auto byte = [](uint32_t word) {
+      return lesser(2 * (37 + 127) - (bit_cast<uint32_t>(float(word)) >> 22), 255u);
+    };
+    const Noise noise = shared.row.noise;
+    const int pair = shared.team.row_block(4 * next_quad) >> 1;
     const Words a = noise.block_pair(pair), b = noise.block_pair(pair + 1);
-    shared.luck[quad] = luck(a.x) | luck(a.z) << 8 | luck(b.x) << 16 | luck(b.z) << 24;
+    shared.luck[next_quad] = byte(a.x) | byte(a.z) << 8 | byte(b.x) << 16 | byte(b.z) << 24;
+    next_quad += kThreads;
   }
-}
+};
 
 // Says which tokens are kept and, with their block's luck, might score as much as `bar`.
 struct Hope {
@@ -83,7 +92,8 @@ TD_DEVICE Ranked run_short_queue(V view, int queued, float floor) {
     const Words drawn = noise.token_words(first >> 2);
     const uint32_t words[] = {drawn.x, drawn.y, drawn.z, drawn.w};
     for (int i = 0; i < 4; ++i) {
-      const float score = race_score(view.scale.log2_weight(x[i]), token_noise(block_bits, words[i], thread() % 8 * 4 + i));
+      const float score =
+          race_score(view.scale.log2_weight(x[i]), token_noise(block_bits, words[i], thread() % 8 * 4 + i));
       if ((x[i] >= floor) & (first + i < reader.vocab)) winner = greater(winner, ranked(score, first + i));
     }
   }
@@ -91,22 +101,40 @@ TD_DEVICE Ranked run_short_queue(V view, int queued, float floor) {
   return winner;
 }
 
-// Looks only at tokens whose score could reach a bar, and bets that the winner does. It falls short of the first bar
-// about once in 3,000 rows, and the team then goes again. A member raises its bar if too many blocks pass it.
+// The winner scores less than log2(weight kept) minus this about once in 300 rows.
+constexpr float kOdds = 2.5f;
+
+// A higher bar, for when `queued` blocks, too many, pass this one.
+template <class V>
+TD_DEVICE float raised_bar(V view, float bar, int queued) {
+  const Team team = shared.team;
+  if (2 * queued < team.blocks)
+    return bar + quick_log2(float(queued)) - quick_log2(team.members == 1 ? 192.0f : 32.0f + 96.0f / team.members);
+  // So many pass that their number says little. Estimate the row's mass from this member's maxima.
+  float weight = 0;
+  for_each_quad(view, [&](int, const float (&maxima)[4]) {
+    for (float max : maxima) weight += quick_exp2(view.scale.log2_weight(max));
+  });
+  const float row_weight = to_weight(over_block<Sum>({to_mass(weight), 0}).wide) * team.members;
+  return greater(bar + 1.0f, quick_log2(row_weight) - kOdds);
+}
+
+// Looks only at tokens whose score could reach a bar, and bets that the winner does. If it falls short, the team
+// goes again with that score as the bar.
 template <class V>
 TD_DEVICE int race_in_row(V view, float floor, Mass known_mass) {
-  const int kCrowd = shared.tune[0] ? 32 * shared.tune[0] : 256;
-  Hope hope{view.scale, floor, quick_log2(greater(to_weight(known_mass), 1.0f)) - 3.0f + 0.25f * shared.tune[2]};
+  const int crowd = shared.team.members == 1 ? 4 * kBlocksPerStep : 2 * kBlocksPerStep;
+  Hope hope{view.scale, floor, quick_log2(greater(to_weight(known_mass), 1.0f)) - kOdds};
   const uint32_t* luck = shared.luck;
   for (bool betting = true;;) {
-    const int queued = queue_blocks(view, [&](int quad, const float(&maxima)[4]) {
+    const int queued = queue_blocks(view, [&](int quad, const float (&maxima)[4]) {
       uint32_t chosen = 0;
       for (int i = 0; i < 4; ++i) chosen |= hope.of(maxima[i], luck[quad] >> 8 * i & 255) << i;
       return chosen;
     });
-    if (TD_RARELY(betting && queued > kCrowd)) {
-      hope.bar += quick_log2(float(queued)) - quick_log2(float(32 + (shared.tune[1] ? 32 * shared.tune[1] : 160) / shared.team.members));
+    if (TD_RARELY(betting && queued > crowd)) {
       empty_queue();
+      hope.bar = raised_bar(view, hope.bar, queued);
       __syncthreads();
       continue;
     }
@@ -118,58 +146,6 @@ TD_DEVICE int race_in_row(V view, float floor, Mass known_mass) {
     hope.bar = value_of(greater(uint32_t(best.wide >> 32), key_of(kLeastWinningScore)));
     betting = false;
   }
-}
-
-// Whether the tokens better than x are within the cut's limits. An estimate of their mass nearly always settles it.
-template <class V>
-TD_DEVICE bool is_kept(V view, const Cut& cut, float x) {
-  const float floor = just_above(x);
-  Pair betters{};
-  const auto add = [&](const Group& values) {
-    float weight = 0;
-    TD_UNROLLED for (int i = 0; i < kGroup; ++i) {
-      const float estimate = quick_exp2(view.scale.log2_weight(values[i]));
-      if (values[i] >= floor) weight += estimate, ++betters.narrow;
-    }
-    betters.wide += to_mass(weight);
-  };
-  if (!view.edited() && is_dense(view, floor)) {
-    read_all(view, add);
-  } else {
-    revisit(view, floor, [&](int, const Group& values) { add(values); });
-  }
-  betters = over_team<Sum>(betters);
-  if (cut.count_limit && int(betters.narrow) >= cut.count_limit) return false;
-  if (!cut.mass_limit) return true;
-  const Mass doubt = (cut.mass_limit >> 16) + 2 * betters.narrow;  // the estimate's error, and each token's rounding
-  const bool close = betters.wide + doubt >= cut.mass_limit && betters.wide < cut.mass_limit + doubt;
-  return (TD_RARELY(close) ? tally(view, floor, true).mass : betters.wide) < cut.mass_limit;
-}
-
-// The winner among more tokens is also the winner among the kept ones, if it is kept itself. So a cut need not be
-// settled: draw, then check what lies above the winner. A winner that fails raises the floor for the next try.
-template <class V>
-TD_DEVICE int race(V view, Cut cut, Mass whole_mass, bool has_luck) {
-  constexpr int kTries = 8;
-  if (cut.listed != kOverflow) return ranked_id(over_block<Max>({run_list(view.scale, cut.listed, cut.floor), 0}).wide);
-  if (TD_RARELY(!has_luck)) draw_luck();
-  // The winner's score grows with the kept mass, of which only top-p gives a floor.
-  const bool only_top_p = !shared.row.top_k && shared.row.min_p == 0.0f;
-  const Mass known_mass = !only_top_p ? 0 : cut.mass_limit ? cut.mass_limit : shared.row.filtered ? 0 : whole_mass;
-  for (int tries = 1;; ++tries) {
-    const int token = race_in_row(view, cut.floor, known_mass);
-    if (cut.settled()) return token;
-    const float x = processed_value<V>(token);
-    if (x == view.max || is_kept(view, cut, x)) return token;
-    cut.floor = just_above(x);
-    if (TD_RARELY(tries == kTries)) settle(view, cut);
-  }
-}
-
-template <class V>
-TD_DEVICE int first_in_block(int block, float value) {
-  const int id = lesser(block * kBlock + lane(), shared.row.vocab - 1);
-  return block * kBlock + __ffs(__ballot_sync(kWholeWarp, processed_value<V>(id) == value)) - 1;
 }
 
 }  // namespace tokendraw::cuda

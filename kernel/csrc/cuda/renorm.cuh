@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/filter.cuh"
-#include "cuda/scan.cuh"
+#include "cuda/plain_scan.cuh"
 
 namespace tokendraw::cuda {
 
@@ -27,7 +27,8 @@ TD_DEVICE void write_zeros(float* out, int vocab, float floor) {
 #pragma unroll 4
     for (int own = thread() / kPerBlock, blocks = team.blocks; own < blocks; own += kThreads / kPerBlock) {
       const int id = team.row_block(own) * kBlock + thread() % kPerBlock * kWidth;
-      if (id < vocab && (floor == kInfinity || maxima[own] < floor)) *reinterpret_cast<decltype(zero)*>(out + id) = zero;
+      if (id < vocab && (floor == kInfinity || maxima[own] < floor))
+        *reinterpret_cast<decltype(zero)*>(out + id) = zero;
     }
   };
   if (vocab % 4 == 0 && reinterpret_cast<uintptr_t>(out) % 16 == 0) {
@@ -40,13 +41,13 @@ TD_DEVICE void write_zeros(float* out, int vocab, float floor) {
 // A member writes only the tiles that it read, and only when it has finished with them, so `out` may be the input.
 TD_DEVICE void renormalise_row(PlainScan<Dtype::kF32>& scan, float* out, int vocab) {
   const bool live = shared.presence == Presence::kLive, with_sums = live && shared.row.needs_row_mass(true);
-  const Peak peak = live ? scan.finish<ProbabilityScale>(with_sums).of_team() : Peak{};
+  const Peak peak = live ? scan.finish<ProbabilityScale>(with_sums, [] {}).of_team() : Peak{};
   float floor = kInfinity;  // a bad row keeps nothing
   if (peak.raw_max < kInfinity && peak.max > 0.0f) {
     const auto view = View<Dtype::kF32, ProbabilityScale, false>::at(true, peak.max, 0.0f);
     const Mass whole_mass = with_sums ? row_mass(view) : 0;
-    Cut cut = narrow(view, whole_mass, true);
-    settle(view, cut);
+    Cut cut = narrow<true>(view, whole_mass);
+    settle<true>(view, cut);
     const KeptSet kept = measure(view, cut, whole_mass, false);
     floor = kept.floor;
     revisit(view, floor, [&](int group, Group x) {

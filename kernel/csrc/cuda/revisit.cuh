@@ -12,9 +12,11 @@ constexpr int kBlocksPerStep = kThreads / 4;
 template <class V, class Visit>
 TD_DEVICE void for_each_quad(V view, Visit visit) {
   const float4* maxima = reinterpret_cast<const float4*>(view.summary().maxima);
-  TD_ROLLED for (int quad = thread(), quads = shared.team.blocks / 4; quad < quads; quad += kThreads) {
-    const float4 four = maxima[quad];
-    const float values[] = {four.x, four.y, four.z, four.w};
+  const int quads = shared.team.blocks / 4;
+  float4 next = maxima[lesser(thread(), quads - 1)];
+  TD_ROLLED for (int quad = thread(); quad < quads; quad += kThreads) {
+    const float values[] = {next.x, next.y, next.z, next.w};
+    next = maxima[lesser(quad + kThreads, quads - 1)];
     visit(quad, values);
   }
 }
@@ -24,7 +26,7 @@ TD_DEVICE void for_each_quad(V view, Visit visit) {
 template <class V, class Choose>
 TD_DEVICE int queue_blocks(V view, Choose choose) {
   uint16_t* queue = shared.queue;
-  for_each_quad(view, [&](int quad, const float(&maxima)[4]) {
+  for_each_quad(view, [&](int quad, const float (&maxima)[4]) {
     const uint32_t chosen = choose(quad, maxima);
     if (!chosen) return;
     int place = claim(&shared.queued, __popc(chosen));
@@ -52,7 +54,8 @@ TD_DEVICE void read_queue(V view, int queued, Visit visit) {
   const uint16_t* queue = shared.queue;
   const bool edited = view.edited();
   const auto group_of = [&](int own) { return team.row_block(own) * 4 + thread() % 4; };
-  TD_ROLLED for (int ahead = thread() / 4 + kBlocksPerStep; ahead < lesser(queued, kStepsAhead * kBlocksPerStep); ahead += kBlocksPerStep) {
+  TD_ROLLED for (int ahead = thread() / 4 + kBlocksPerStep; ahead < lesser(queued, kStepsAhead * kBlocksPerStep);
+                 ahead += kBlocksPerStep) {
     reader.prefetch_group(group_of(queue[ahead]));
   }
   Packed<V::kDtype> next[1];
@@ -68,7 +71,8 @@ TD_DEVICE void read_queue(V view, int queued, Visit visit) {
       if (edited) next_edits = editor.load(group_of(next_own));
     }
     if (TD_RARELY(ahead < queued)) reader.prefetch_group(group_of(queue[ahead]));
-    if (own >= 0) visit(group_of(own), edited ? editor.apply(edits, packed.unpack(), group_of(own)) : packed.unpack(), own);
+    if (own >= 0)
+      visit(group_of(own), edited ? editor.apply(edits, packed.unpack(), group_of(own)) : packed.unpack(), own);
   }
   empty_queue();
 }
@@ -99,7 +103,7 @@ TD_DEVICE void read_all(V, Visit visit) {
 
 template <class V>
 TD_DEVICE int queue_blocks_from(V view, float floor) {
-  return queue_blocks(view, [&](int, const float(&maxima)[4]) {
+  return queue_blocks(view, [&](int, const float (&maxima)[4]) {
     uint32_t chosen = 0;
     for (int i = 0; i < 4; ++i) chosen |= uint32_t(maxima[i] >= floor) << i;
     return chosen;
@@ -112,11 +116,22 @@ TD_DEVICE void revisit(V view, float floor, Visit visit) {
   read_queue(view, queue_blocks_from(view, floor), [&](int group, const Group& x, int) { visit(group, x); });
 }
 
+// Calls `visit(values)` for at least the groups that reach `floor`, by whichever way is quicker. Without
+// `kOftenDense` it always queues, which takes a third of the code.
+template <bool kOftenDense, class V, class Visit>
+TD_DEVICE void for_each_group(V view, float floor, Visit visit) {
+  if (kOftenDense && !view.edited() && is_dense(view, floor)) {
+    read_all(view, visit);
+  } else {
+    revisit(view, floor, [&](int, const Group& x) { visit(x); });
+  }
+}
+
 // The number of tokens at or above `floor` and, if asked, their mass.
-template <class V>
-TD_RARE KeptSet tally(V view, float floor, bool with_mass) {
+template <bool kOftenDense = false, class V>
+TD_DEVICE KeptSet tally(V view, float floor, bool with_mass) {
   Pair total{};
-  revisit(view, floor, [&](int, const Group& x) {
+  for_each_group<kOftenDense>(view, floor, [&](const Group& x) {
     for (float value : x.values) total.narrow += value >= floor;
     if (!with_mass) return;
     for (float value : x.values) total.wide += to_mass(value >= floor ? view.scale.weight(value) : 0.0f);

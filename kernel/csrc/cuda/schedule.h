@@ -9,8 +9,8 @@ namespace tokendraw::cuda {
 struct Card {
   int multiprocessors;
   int max_cluster;
-  int max_shared;  // dynamic shared memory that one thread block may have
-  bool overlaps = false;   // programmatic dependent launch
+  int max_shared;         // dynamic shared memory that one thread block may have
+  bool overlaps = false;  // programmatic dependent launch
 };
 
 struct Plan {
@@ -30,7 +30,7 @@ inline int shortlist_capacity(const Job& job) {
 // Small batches split their rows, to keep every multiprocessor busy. Clusters do not pack perfectly, so leave room:
 // one that has to wait for a place doubles the time.
 inline int choose_cluster(const Job& job, const Card& card, int64_t rows) {
-  const int places = TD_PER_SM * card.multiprocessors;
+  const int places = kBlocksPerSm * card.multiprocessors;
   const int64_t room = greater(places * 3 / 4 / rows, lesser<int64_t>(places / rows, 2));
   const int useful = ceil_div(job.logits.vocab, kTile * kWarps * 3 / 2);
   return int(greater<int64_t>(1, lesser<int64_t>(room, lesser(useful, card.max_cluster))));
@@ -47,14 +47,14 @@ inline Plan plan(const Job& job, const Card& card, const Launch& launch) {
   if (!cluster) {
     cluster = choose_cluster(job, card, int64_t(requests) * columns);
     // Two thread blocks should fit a multiprocessor, so that one's tail overlaps the other's scan.
-    const int roomy = card.max_shared * 9 / 20;
-    while (cluster < card.max_cluster && summary(cluster) > roomy - fixed_bytes(1)) ++cluster;
+    const int half = card.max_shared / 2 - 3072;  // less the other block's static share
+    while (cluster < card.max_cluster && fixed_bytes(1) + summary(cluster) > half) ++cluster;
   }
   const bool spills = fixed_bytes(cluster) + summary(cluster) > card.max_shared;
   // Spilled summaries go in waves, so that the workspace does not grow with the batch.
   constexpr int kSpillingRows = 256, kMostRequests = 1 << 26;
   const int wave = lesser(requests, spills ? kSpillingRows / columns : kMostRequests);
-  return {{cluster, blocks_per_member(job.logits.vocab, cluster), capacity, 0, nullptr, {0, 0, 0, 0}},
+  return {{cluster, blocks_per_member(job.logits.vocab, cluster), capacity, 0, nullptr},
           columns,
           wave,
           fixed_bytes(cluster) + (spills ? 0 : summary(cluster)),

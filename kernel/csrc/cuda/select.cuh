@@ -43,7 +43,8 @@ TD_DEVICE Crossing find_crossing(Total goal) {
     Total totals[4] = {};
 #pragma unroll 4
     for (int from = 0; from < team.members; ++from) {
-      const uint4 low = mail[from * kLetters + lane()], high = sizeof(Total) > 4 ? mail[from * kLetters + 32 + lane()] : uint4{};
+      const uint4 low = mail[from * kLetters + lane()],
+                  high = sizeof(Total) > 4 ? mail[from * kLetters + 32 + lane()] : uint4{};
       const auto join = [](uint64_t high_word, uint32_t low_word) { return Total(high_word << 32 | low_word); };
       totals[0] += join(high.x, low.x), totals[1] += join(high.y, low.y);
       totals[2] += join(high.z, low.z), totals[3] += join(high.w, low.w);
@@ -71,8 +72,8 @@ struct Search {
 
 template <class Total>
 struct Found {
-  uint32_t key;  // `least` if the goal is never reached
-  Total total;   // at or above the key, as far as it was counted
+  uint32_t key;         // `least` if the goal is never reached
+  Total above, inside;  // above the key's bin, and in it if it was counted
 };
 
 // `fill(bins)` adds this member's keys to a histogram. The search stops early at a bin that holds `slack` or less.
@@ -97,7 +98,7 @@ TD_DEVICE Found<Total> select(Search search, Total goal, Total slack, Fill fill)
     least = from = most - lesser(most - from, (1u << bins.shift) - 1);
     if (inside <= slack) break;
   }
-  return {greater(least, search.least), Total(above + inside)};
+  return {greater(least, search.least), above, inside};
 }
 
 // A search over values, from `floor` up.
@@ -106,7 +107,8 @@ TD_DEVICE Search search_values(V view, float floor) {
   constexpr uint32_t kBinade = 1 << 23;
   constexpr uint32_t kSpare = V::kDtype == Dtype::kF32 ? 0 : V::kDtype == Dtype::kF16 ? 0x1fff : 0xffff;
   const bool rewritten = V::kEditable && view.processed && shared.row.tables.hints;
-  return {key_of(floor), key_of(view.max), rewritten ? 0 : kSpare, (std::is_same_v<typename V::Scale, LogitScale> ? 4 : 32) * kBinade - 1};
+  return {key_of(floor), key_of(view.max), rewritten ? 0 : kSpare,
+          (std::is_same_v<typename V::Scale, LogitScale> ? 4 : 32) * kBinade - 1};
 }
 
 struct Bound {
@@ -120,21 +122,27 @@ TD_DEVICE Bound bound(V view, float floor, int n) {
   const int row_blocks = (shared.row.vocab + kBlock - 1) >> 5;
   if (TD_RARELY(n >= row_blocks)) return {floor, row_blocks};
   const auto found = select<uint32_t>(search_values(view, floor), n, 16 + n, [&](Bins bins) {
-    for_each_quad(view, [&](int, const float(&maxima)[4]) {
+    for_each_quad(view, [&](int, const float (&maxima)[4]) {
       for (float max : maxima) {
         if (bins.covers(key_of(max))) bins.count(key_of(max));
       }
     });
   });
-  return {value_of(found.key), int(found.total)};
+  return {value_of(found.key), int(found.above + found.inside)};
 }
 
+template <class Total>
+struct Edge {
+  float value;
+  Total above;
+};
+
 // The least value from `floor` up whose betters number fewer than `limit` or, if that is a Mass, have less.
-template <class Total, class V>
-TD_RARE float cut_at(V view, float floor, Total limit) {
+template <class Total, bool kOftenDense = false, class V>
+TD_DEVICE Edge<Total> cut_at(V view, float floor, Total limit) {
   const Search search = search_values(view, floor);
-  const uint32_t key = select<Total>(search, limit, 0, [&](Bins bins) {
-    revisit(view, value_of(bins.least), [&](int, const Group& x) {
+  const Found<Total> found = select<Total>(search, limit, 0, [&](Bins bins) {
+    for_each_group<kOftenDense>(view, value_of(bins.least), [&](const Group& x) {
       for (float value : x.values) {
         if (!bins.covers(key_of(value))) continue;
         if constexpr (std::is_same_v<Total, Mass>) {
@@ -144,21 +152,22 @@ TD_RARE float cut_at(V view, float floor, Total limit) {
         }
       }
     });
-  }).key;
-  return value_of(key >> 31 ? key : key | search.spare);  // the spare bits of a negative value's key are ones
+  });
+  // The spare bits of a negative value's key are ones.
+  return {value_of(found.key >> 31 ? found.key : found.key | search.spare), found.above};
 }
 
 // The n-th lowest id among the tokens whose value is `tie`.
 template <class V>
-TD_RARE uint32_t nth_tied_id(V view, float tie, uint32_t n) {
+TD_DEVICE uint32_t nth_tied_id(V view, float tie, uint32_t n) {
   return ~select<uint32_t>({~uint32_t(shared.row.vocab - 1), ~0u, 0, ~0u}, n, 0, [&](Bins bins) {
-    revisit(view, tie, [&](int group, const Group& x) {
-      for (int i = 0; i < kGroup; ++i) {
-        const uint32_t key = ~uint32_t(group * kGroup + i);
-        if (x[i] == tie && bins.covers(key)) bins.count(key);
-      }
-    });
-  }).key;
+            revisit(view, tie, [&](int group, const Group& x) {
+              for (int i = 0; i < kGroup; ++i) {
+                const uint32_t key = ~uint32_t(group * kGroup + i);
+                if (x[i] == tie && bins.covers(key)) bins.count(key);
+              }
+            });
+          }).key;
 }
 
 }  // namespace tokendraw::cuda

@@ -48,7 +48,6 @@ struct Shared {
   uint16_t* queue;       // blocks to read again
   uint32_t* luck;        // a byte per block, which bounds its noise
   int queued, listed;
-  int tune[4];
 
   Presence presence;
   Row row;
@@ -73,8 +72,9 @@ TD_DEVICE Team team_of(const Schedule& schedule) {
 
 TD_DEVICE void lay_out(const Schedule& schedule, bool raw) {
   const int blocks = schedule.blocks;
-  char* room = schedule.spill ? schedule.spill + int64_t(blockIdx.y * gridDim.x + blockIdx.x) * summary_bytes(blocks, raw)
-                              : dynamic_shared() + inbox_bytes(schedule.cluster) + schedule.capacity * sizeof(Ranked);
+  char* room = schedule.spill
+                   ? schedule.spill + int64_t(blockIdx.y * gridDim.x + blockIdx.x) * summary_bytes(blocks, raw)
+                   : dynamic_shared() + inbox_bytes(schedule.cluster) + schedule.capacity * sizeof(Ranked);
   float* floats = reinterpret_cast<float*>(room);
   shared.team = team_of(schedule);
   shared.summaries[1] = {floats, floats + blocks};
@@ -82,7 +82,6 @@ TD_DEVICE void lay_out(const Schedule& schedule, bool raw) {
   shared.summaries[0] = {floats, floats + blocks};
   shared.queue = reinterpret_cast<uint16_t*>(floats + 2 * blocks);
   shared.luck = reinterpret_cast<uint32_t*>(shared.queue + blocks);
-  for (int i = 0; i < 4; ++i) shared.tune[i] = schedule.tune[i];
   shared.exchanges = shared.queued = shared.listed = 0;
   for (Doorbell& doorbell : shared.doorbells) doorbell.install();
 }
@@ -98,7 +97,9 @@ struct View {
   float max;
   Scale scale;
 
-  TD_DEVICE static View at(bool processed, float max, float sharpness) { return {processed, max, Scale::at(max, sharpness)}; }
+  TD_DEVICE static View at(bool processed, float max, float sharpness) {
+    return {processed, max, Scale::at(max, sharpness)};
+  }
   TD_DEVICE Summary summary() const { return shared.summaries[processed]; }
   TD_DEVICE bool edited() const { return kEditable && processed && shared.row.edited; }
 };

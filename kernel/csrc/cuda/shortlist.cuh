@@ -23,7 +23,8 @@ TD_DEVICE int share_shortlist(int own) {
     if (thread() < members) doorbell.send(to, mailbox + member, uint4{});  // a round needs word from everyone
     if (to == member || to >= members) return;
     Ranked* place = list + before + (to > member ? theirs : 0);
-    TD_ROLLED for (int i = thread() / kMaxCluster; i < own; i += kThreads / kMaxCluster) doorbell.send(to, place + i, list[i]);
+    TD_ROLLED for (int i = thread() / kMaxCluster; i < own; i += kThreads / kMaxCluster)
+        doorbell.send(to, place + i, list[i]);
   });
   return total;
 }
@@ -48,17 +49,23 @@ TD_DEVICE void sort_by_rank(Ranked* list, int n) {
 }
 
 // In this form of the bitonic network every comparison points the same way, so the list needs no padding.
-TD_RARE void sort_bitonic(int n) {
+TD_DEVICE void sort_bitonic(int n) {
+  constexpr int kPairs = 2;
   Ranked* list = shortlist();
   __syncthreads();
   for (int run = 1; run < n; run *= 2) {
     for (int gap = run; gap > 0; gap /= 2) {
-      for (int pair = thread();; pair += kThreads) {
-        const int a = 2 * pair - (pair & (gap - 1)), b = a ^ (gap == run ? 2 * gap - 1 : gap);
-        if (a >= n) break;
-        if (b >= n) continue;
-        const Ranked first = list[a], second = list[b];
-        if (second > first) list[a] = second, list[b] = first;
+      TD_ROLLED for (int pair = thread(); 2 * pair - (pair & (gap - 1)) < n; pair += kPairs * kThreads) {
+        int a[kPairs], b[kPairs];
+        Ranked first[kPairs], second[kPairs];
+        TD_UNROLLED for (int i = 0; i < kPairs; ++i) {
+          a[i] = 2 * (pair + i * kThreads) - ((pair + i * kThreads) & (gap - 1));
+          b[i] = a[i] ^ (gap == run ? 2 * gap - 1 : gap);
+          first[i] = b[i] < n ? list[a[i]] : 0, second[i] = b[i] < n ? list[b[i]] : 0;
+        }
+        TD_UNROLLED for (int i = 0; i < kPairs; ++i) {
+          if (second[i] > first[i]) list[a[i]] = second[i], list[b[i]] = first[i];
+        }
       }
       __syncthreads();
     }
@@ -76,7 +83,8 @@ TD_DEVICE int collect(V view, float floor, int most_blocks = INT32_MAX, int last
   const int queued = queue_blocks_from(view, floor);
   read_queue(view, queued > most_blocks ? 0 : queued, [&](int group, const Group& x, int) {
     uint32_t chosen = 0;
-    for (int i = 0; i < kGroup; ++i) chosen |= uint32_t(group * kGroup + i <= last_id ? x[i] >= floor : x[i] > floor) << i;
+    for (int i = 0; i < kGroup; ++i)
+      chosen |= uint32_t(group * kGroup + i <= last_id ? x[i] >= floor : x[i] > floor) << i;
     int place = chosen ? claim(&shared.listed, __popc(chosen)) : 0;
     if (place + __popc(chosen) > capacity) chosen = 0;
     for (int i = 0; i < kGroup; ++i) {
@@ -96,10 +104,10 @@ TD_DEVICE int collect(V view, float floor, int most_blocks = INT32_MAX, int last
   return n <= capacity ? n : kOverflow;
 }
 
-template <class V>
-TD_RARE int collect_among_ties(V view, float floor, int n) {
-  const float last = cut_at<uint32_t>(view, floor, n);
-  return collect(view, last, INT32_MAX, nth_tied_id(view, last, n - tally(view, just_above(last), false).count));
+TD_DEVICE float value_in_shortlist(int listed, int id) {
+  uint32_t key = 0;
+  TD_ROLLED for (int i = lane(); i < listed; i += 32) key |= ranked_id(shortlist()[i]) == id ? shortlist()[i] >> 32 : 0;
+  return value_of(__reduce_max_sync(kWholeWarp, key));
 }
 
 // Lists at least the n best tokens at or above `floor`, however many tie with the last of them. A `guess` above
@@ -107,12 +115,21 @@ TD_RARE int collect_among_ties(V view, float floor, int n) {
 template <class V>
 TD_DEVICE int collect_best(V view, float floor, int n, float guess) {
   constexpr int kLeastSought = 48;  // a longer list costs no more, and usually gives the drawn token's rank too
-  TD_ROLLED for (bool guessing = guess > floor;; guessing = false) {
-    const Bound rough = guessing ? Bound{guess, 0} : bound(view, floor, greater(n, kLeastSought));
-    const bool may_fit = rough.blocks <= shared.team.capacity;
-    const int listed = may_fit ? collect(view, rough.floor, guessing ? 2 * kBlocksPerStep : INT32_MAX) : kOverflow;
-    if (!guessing) return TD_RARELY(listed == kOverflow) ? collect_among_ties(view, rough.floor, n) : listed;
-    if (listed >= n) return listed;
+  enum { kByGuess, kByBound, kExactly };
+  TD_ROLLED for (int way = guess > floor ? kByGuess : kByBound;; ++way) {
+    int last_id = INT32_MAX;
+    if (way == kByBound) {
+      const Bound rough = bound(view, floor, greater(n, kLeastSought));
+      floor = rough.floor;
+      if (rough.blocks > shared.team.capacity) continue;
+    } else if (TD_RARELY(way == kExactly)) {
+      const auto last = cut_at<uint32_t>(view, floor, n);
+      floor = last.value;
+      last_id = nth_tied_id(view, floor, n - last.above);
+    }
+    const bool guessing = way == kByGuess;
+    const int listed = collect(view, guessing ? guess : floor, guessing ? 2 * kBlocksPerStep : INT32_MAX, last_id);
+    if (guessing ? listed >= n : listed != kOverflow) return listed;
     __syncthreads();
   }
 }

@@ -1,0 +1,44 @@
+// The kernels that do not depend on the dtype.
+#include "common/accept.h"
+#include "common/commit.h"
+#include "cuda/begin_row.cuh"
+#include "cuda/kernels.h"
+#include "cuda/renorm.cuh"
+
+namespace tokendraw::cuda {
+namespace {
+
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
+    renorm_kernel(const __grid_constant__ Job job, const __grid_constant__ Schedule schedule) {
+  const int index = request_of(schedule);
+  auto scan = begin_row<PlainScan<Dtype::kF32>, Dtype::kF32>(job, schedule, index, 0);
+  renormalise_row(scan, job.out.probs + int64_t(index) * job.logits.vocab, job.logits.vocab);
+}
+
+// In the next two, a thread block serves a request.
+__global__ void accept_kernel(const __grid_constant__ Job job) {
+  static __shared__ Path path;
+  await_earlier_kernels();
+  admit_next_kernel();
+  accept(job, blockIdx.x, path, {thread(), int(blockDim.x)}, [] { __syncthreads(); });
+}
+
+__global__ void commit_kernel(const __grid_constant__ CommitJob job) {
+  await_earlier_kernels();
+  admit_next_kernel();
+  commit_request(job, blockIdx.x, {thread(), int(blockDim.x)}, [] { __syncthreads(); });
+}
+
+}  // namespace
+
+RowKernel row_kernel(const Job& job) {
+  if (job.task == Task::kRenorm) return renorm_kernel;
+  if (job.logits.dtype == Dtype::kF32) return draw_kernel_for<Dtype::kF32>(job);
+  if (job.logits.dtype == Dtype::kF16) return draw_kernel_for<Dtype::kF16>(job);
+  return draw_kernel_for<Dtype::kBF16>(job);
+}
+
+Kernel<Job> accepting_kernel() { return accept_kernel; }
+Kernel<CommitJob> committing_kernel() { return commit_kernel; }
+
+}  // namespace tokendraw::cuda
