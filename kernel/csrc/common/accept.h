@@ -24,10 +24,11 @@ TD_SHARED bool fits_tree(const Job& job, const Request& request, int column) {
 
 TD_SHARED void follow(const Job& job, const Request& request, Path& path) {
   bool valid = request.presence == Presence::kLive;
-  TD_ROLLED for (int column = 0; job.batch.parents && column < request.columns; ++column) valid &= path.fits[column];
+  TD_ROLLED
+  for (int column = 0; job.batch.parents && column < request.columns; ++column) valid &= path.fits[column];
   int length = 0, last = 0;
-  TD_ROLLED for (int column = valid ? 0 : -1; column >= 0; column = path.next[column]) path.columns[length++] = last =
-      column;
+  TD_ROLLED
+  for (int column = valid ? 0 : -1; column >= 0; column = path.next[column]) path.columns[length++] = last = column;
   path.status = valid && path.drawn[last] < 0 ? Status(-path.drawn[last]) : Status::kOk;
   if (!valid && request.presence != Presence::kAbsent) {
     path.status = Status::kBadSetting;
@@ -39,8 +40,10 @@ TD_SHARED void follow(const Job& job, const Request& request, Path& path) {
 // A path only moves cells forward, and one thread moves a given list item in every cell, so this works in place.
 TD_SHARED void move_details(const Job& job, int64_t first, const Path& path, int good, Crew crew) {
   for_each_detail(job, [&](auto* array, int width, auto blank) {
-    TD_ROLLED for (int i = crew.lane; array && i < width; i += crew.lanes) {
-      TD_ROLLED for (int step = 0; step < job.batch.columns; ++step) {
+    TD_ROLLED
+    for (int i = crew.lane; array && i < width; i += crew.lanes) {
+      TD_ROLLED
+      for (int step = 0; step < job.batch.columns; ++step) {
         auto& item = array[(first + step) * width + i];
         if (step >= good) {
           item = blank;
@@ -57,7 +60,8 @@ template <class Barrier>
 TD_SHARED void accept(const Job& job, int index, Path& path, Crew crew, Barrier meet) {
   const Request request = locate(job, index);
   const int64_t first = request.first_cell;
-  TD_ROLLED for (int column = crew.lane; column < request.columns; column += crew.lanes) {
+  TD_ROLLED
+  for (int column = crew.lane; column < request.columns; column += crew.lanes) {
     const int token = job.out.tokens[first + column];
     path.next[column] = accepted_child(job, request, column, token);
     path.drawn[column] = token;
@@ -68,7 +72,8 @@ TD_SHARED void accept(const Job& job, int index, Path& path, Crew crew, Barrier 
   meet();
 
   const int good = path.length - (path.status != Status::kOk);
-  TD_ROLLED for (int step = crew.lane; step < job.batch.columns; step += crew.lanes) {
+  TD_ROLLED
+  for (int step = crew.lane; step < job.batch.columns; step += crew.lanes) {
     const bool placeholder = step < greater(path.length, 1);  // for a failure, or for padding
     job.out.tokens[first + step] = step < good ? path.drawn[path.columns[step]] : placeholder ? 0 : -1;
     job.out.accept_index[first + step] = step < path.length ? path.columns[step] : -1;

@@ -116,7 +116,7 @@ TD_SHARED float min_p_floor(float max, float temperature, float min_p) {
 }
 
 // NaN, which only an overflowing division gives, goes to the top.
-TD_SHARED float saturate(float x) { return fmaxf(fminf(x, FLT_MAX), -FLT_MAX); }
+TD_SHARED float saturate(float x) { return greater(lesser(x, FLT_MAX), -FLT_MAX); }
 
 struct alignas(8) Deduction {
   float frequency, presence;
@@ -136,7 +136,9 @@ struct Penalties {
     return x > 0.0f ? quotient : x * repetition;
   }
 
-  TD_SHARED Deduction deduction(uint32_t count) const { return {frequency * float(count), count ? presence : 0.0f}; }
+  TD_SHARED Deduction deduction(uint32_t count) const {
+    return {frequency * float(int32_t(count)), count ? presence : 0.0f};
+  }
 
   // For a finite logit whose token is in the prompt, or `count` times in the output.
   TD_SHARED float apply(float x, uint32_t count) const {

@@ -55,7 +55,8 @@ TD_SHARED void commit_request(const CommitJob& job, int request, Crew crew, Barr
   // A failed step ends in a placeholder 0. It is left out, unless the engine has put a token in its place.
   if (!job.status) failed = length > 0 && rules.failed_at == length && job.tokens[first + length - 1] == 0;
   if (failed && length > 0) --length;
-  TD_ROLLED for (int i = crew.lane; i < length && rules.penalties.any(); i += crew.lanes) {
+  TD_ROLLED
+  for (int i = crew.lane; i < length && rules.penalties.any(); i += crew.lanes) {
     if (i >= crew.lanes) id = job.tokens[first + i];
     if (!countable()) continue;
     if (length == 1) {

@@ -21,6 +21,12 @@ TD_SHARED uint32_t hint_of(uint32_t entry) {
 
 TD_SHARED uint32_t count_in_hint(uint32_t hint) { return hint ? hint - 1 : 0; }
 
+// For a hint that is neither 0 nor kHintSeeEntry.
+TD_SHARED float edit_by_hint(const Penalties& penalties, uint32_t hint, float x) {
+  const float penalised = penalties.apply(x, count_in_hint(hint));
+  return (hint == kHintBanned) | (x == -kInfinity) ? -kInfinity : penalised;
+}
+
 struct Bias {
   float value;
   uint32_t history;

@@ -35,7 +35,8 @@ TD_SHARED void report(const Job& job, const Row& row, const Distributions& d, in
   };
 
   // The final distribution's lists, then the model's own.
-  TD_ROLLED for (int pass = 0; pass < 2; ++pass) {
+  TD_ROLLED
+  for (int pass = 0; pass < 2; ++pass) {
     const bool processed = pass == 0;
     const int max_kept = processed ? options.max_kept : 0, top_n = processed == options.processed ? options.top_n : 0;
     if (!max_kept && !top_n) continue;
@@ -43,7 +44,8 @@ TD_SHARED void report(const Job& job, const Row& row, const Distributions& d, in
                                               : stats.best(processed, processed ? d.kept.floor : LogitScale::kLowest,
                                                            greater(max_kept, top_n));
     const int count = processed ? lesser(best.count, d.kept.count) : best.count;
-    TD_ROLLED for (int i = crew.lane; writes && i < greater(max_kept, top_n); i += crew.lanes) {
+    TD_ROLLED
+    for (int i = crew.lane; writes && i < greater(max_kept, top_n); i += crew.lanes) {
       const Ranked entry = i < count && best.entries ? best.entries[i] : ranked(0.0f, token);
       const int id = i < count ? ranked_id(entry) : -1;
       if (i < max_kept) out.kept_ids[cell * max_kept + i] = id;
@@ -57,7 +59,8 @@ TD_SHARED void report(const Job& job, const Row& row, const Distributions& d, in
   if (!out.logprob) return;
 
   const bool scoring = job.task == Task::kScore;
-  TD_ROLLED for (int64_t at = cell; at < cell + (scoring ? job.batch.columns : 1); ++at) {
+  TD_ROLLED
+  for (int64_t at = cell; at < cell + (scoring ? job.batch.columns : 1); ++at) {
     const int64_t id = scoring ? job.batch.ids[at] : token;
     float logprob = 0.0f, raw = 0.0f;
     int rank = 0;
@@ -76,8 +79,9 @@ TD_SHARED void report(const Job& job, const Row& row, const Distributions& d, in
 // Whether any of this crew member's share of a row's ids to score is past the vocabulary.
 TD_SHARED bool scores_unknown_id(const Job& job, const Row& row, Crew crew) {
   bool unknown = false;
-  TD_ROLLED for (int i = crew.lane; i < job.batch.columns; i += crew.lanes) unknown |=
-      job.batch.ids[row.cell + i] >= job.logits.vocab;
+  TD_ROLLED
+  for (int i = crew.lane; i < job.batch.columns; i += crew.lanes)
+    unknown |= job.batch.ids[row.cell + i] >= job.logits.vocab;
   return unknown;
 }
 

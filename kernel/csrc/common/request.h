@@ -56,7 +56,8 @@ TD_SHARED int64_t parent_of(const Job& job, const Request& request, int column) 
 // The first child of `column` whose draft is `token`, or -1.
 TD_SHARED int accepted_child(const Job& job, const Request& request, int column, int token) {
   const int end = job.batch.parents ? request.columns : lesser(request.columns, column + 2);
-  TD_ROLLED for (int child = column + 1; child < end; ++child) {
+  TD_ROLLED
+  for (int child = column + 1; child < end; ++child) {
     const int64_t parent = parent_of(job, request, child), draft = job.batch.ids[request.first_cell + child];
     if ((parent == column) & (draft == token) & (token >= 0)) return child;
   }

@@ -12,7 +12,8 @@ struct Crew {
 template <class T>
 TD_SHARED void fill_cell(Crew crew, T* array, int width, int64_t cell, T value) {
   if (!array) return;
-  TD_ROLLED for (int i = crew.lane; i < width; i += crew.lanes) array[cell * width + i] = value;
+  TD_ROLLED
+  for (int i = crew.lane; i < width; i += crew.lanes) array[cell * width + i] = value;
 }
 
 // Calls `action(array, width, blank)` for each optional output that has one item, or one list, per cell.
@@ -49,7 +50,8 @@ TD_SHARED void write_outcome(const Job& job, Crew crew, int request, int column,
     return;
   }
   if (kMayHaveDetails && TD_RARELY(outcome.token < 0)) {
-    TD_ROLLED for (int i = 0; i < job.batch.columns; ++i) blank_details(job, crew, cell + i);
+    TD_ROLLED
+    for (int i = 0; i < job.batch.columns; ++i) blank_details(job, crew, cell + i);
   }
   if (crew.lane != 0) return;
   job.out.status[request] = int(outcome.status);

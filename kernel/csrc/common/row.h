@@ -60,13 +60,9 @@ struct Row {
       entry = bias.history;
     }
     entry &= kHistoryBits;
-    TD_ROLLED for (int i = 0; i < draft_count; ++i) entry += drafts[i] == id ? kOneOutput : 0;
+    TD_ROLLED
+    for (int i = 0; i < draft_count; ++i) entry += drafts[i] == id ? kOneOutput : 0;
     return entry ? penalties.apply(x, entry / kOneOutput) : x;
-  }
-
-  // The same, for a hint that is neither 0 nor kHintSeeEntry.
-  TD_SHARED float edit_by_hint(uint32_t hint, float x) const {
-    return hint == kHintBanned || x == -kInfinity ? -kInfinity : penalties.apply(x, count_in_hint(hint));
   }
 };
 

@@ -28,13 +28,7 @@ class Values {
   void load_edited(const Row& row, const Values& raw) {
     values_ = raw.values_;
     if (row.tables.hints) {
-      for (int group = 0; group < ceil_div(row.vocab, kGroup); ++group) {
-        int id = group * kGroup;
-        for (uint32_t hints = row.tables.hints[group]; hints; hints >>= 4, ++id) {
-          const uint32_t hint = hints & 15;
-          if (hint) values_[id] = hint == kHintSeeEntry ? row.edit(id, raw[id]) : row.edit_by_hint(hint, raw[id]);
-        }
-      }
+      for (int block = 0; block < raw.blocks(); ++block) apply_history(row, raw, block);
       std::for_each_n(row.drafts, row.draft_count, [&](int id) { values_[id] = row.edit(id, raw[id]); });
     }
     for (int block = 0; row.mask && block < raw.blocks(); ++block) {
@@ -81,6 +75,27 @@ class Values {
   }
 
  private:
+  // Without branches, and for every block, so that it vectorises and costs the same at any history length.
+  void apply_history(const Row& row, const Values& raw, int block) {
+    const int first = block * kBlock;
+    const Penalties penalties = row.penalties;
+    uint32_t hints[kBlock], see_entries = 0;
+    for (int group = 0; group < kBlock; group += kGroup) {
+      const uint32_t word = row.tables.hints[(first + group) / kGroup];
+#pragma GCC unroll 1
+      for (int i = 0; i < kGroup; ++i) hints[group + i] = word >> 4 * i & 15;
+    }
+    float* x = &values_[first];
+    for (int i = 0; i < kBlock; ++i) {
+      const float edited = edit_by_hint(penalties, hints[i], x[i]);
+      x[i] = hints[i] ? edited : x[i];
+      see_entries |= hints[i] == kHintSeeEntry;
+    }
+    for (int i = 0; see_entries && i < kBlock; ++i) {
+      if (hints[i] == kHintSeeEntry) x[i] = row.edit(first + i, raw[first + i]);
+    }
+  }
+
   void find_maxima() {
     maxima_.resize(values_.size() / kBlock);
     uint32_t row_key = 0;

@@ -6,24 +6,27 @@
 
 namespace tokendraw::cuda {
 
+enum class Verdict { kKept, kCut, kTooClose };
+
 // Whether the tokens better than x are within the cut's limits. An estimate of their mass nearly always settles it.
 template <class V>
-TD_DEVICE bool is_kept(V view, const Cut& cut, float x) {
+TD_DEVICE Verdict judge(V view, const Cut& cut, float x) {
   const float floor = just_above(x);
   Pair betters{};
   for_each_group<true>(view, floor, [&](const Group& values) {
     float weight = 0;
-    TD_UNROLLED for (int i = 0; i < kGroup; ++i) {
+    TD_UNROLLED
+    for (int i = 0; i < kGroup; ++i) {
       const float estimate = quick_exp2(view.scale.log2_weight(values[i]));
       if (values[i] >= floor) weight += estimate, ++betters.narrow;
     }
     betters.wide += to_mass(weight);
   });
   betters = over_team<Sum>(betters);
-  if (cut.count_limit && int(betters.narrow) >= cut.count_limit) return false;
+  if (cut.count_limit && int(betters.narrow) >= cut.count_limit) return Verdict::kCut;
   const Mass doubt = (cut.mass_limit >> 16) + 2 * betters.narrow;  // the estimate's error, and each token's rounding
-  if (!cut.mass_limit || betters.wide + doubt < cut.mass_limit) return true;
-  return TD_RARELY(betters.wide < cut.mass_limit + doubt) && tally(view, floor, true).mass < cut.mass_limit;
+  if (!cut.mass_limit || betters.wide + doubt < cut.mass_limit) return Verdict::kKept;
+  return betters.wide >= cut.mass_limit + doubt ? Verdict::kCut : Verdict::kTooClose;
 }
 
 // The winner among more tokens is also the winner among the kept ones, if it is kept itself. So a cut need not be
@@ -36,14 +39,23 @@ TD_DEVICE int race(V view, Cut cut, Mass whole_mass, bool has_luck) {
   // The winner's score grows with the kept mass, of which only top-p gives a floor.
   const bool only_top_p = !shared.row.top_k && shared.row.min_p == 0.0f;
   const Mass known_mass = !only_top_p ? 0 : cut.mass_limit ? cut.mass_limit : shared.row.filtered ? 0 : whole_mass;
-  TD_ROLLED for (int tries = 1;; ++tries) {
+
+  // The rare endings stay outside the loop, where the compiler would prepare for them on every row.
+  TD_ROLLED
+  for (int tries = 0; !kSettled && tries < kTries; ++tries) {
     const int token = race_in_row(view, cut.floor, known_mass);
-    if (kSettled || cut.settled()) return token;
+    if (cut.settled()) return token;
     const float x = processed_value<V>(token);
-    if (x == view.max || is_kept(view, cut, x)) return token;
+    const Verdict verdict = x == view.max ? Verdict::kKept : judge(view, cut, x);
+    if (verdict == Verdict::kKept) return token;
     cut.floor = just_above(x);
-    if (TD_RARELY(tries == kTries)) settle<false>(view, cut);
+    if (TD_RARELY(verdict == Verdict::kTooClose)) {
+      if (tally(view, cut.floor, true).mass < cut.mass_limit) return token;
+      break;
+    }
   }
+  if constexpr (!kSettled) settle<false>(view, cut);
+  return race_in_row(view, cut.floor, known_mass);
 }
 
 template <class V>

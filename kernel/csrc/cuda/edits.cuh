@@ -15,7 +15,8 @@ TD_DEVICE Group apply_history(const Group& x, int group, uint32_t hints, uint32_
   const Penalties penalties = row.penalties;
   Group edited;
   float trouble = 0;  // NaN once any result is not finite, and so may have had to saturate
-  TD_UNROLLED for (int i = 0; i < kGroup; ++i) {
+  TD_UNROLLED
+  for (int i = 0; i < kGroup; ++i) {
     const uint32_t hint = hints >> 4 * i & 15;
     edited[i] = shared.deductions[hint].from(hint ? penalties.discourage(x[i]) : x[i]);
     trouble = fmaf(edited[i], 0.0f, trouble);
@@ -26,20 +27,24 @@ TD_DEVICE Group apply_history(const Group& x, int group, uint32_t hints, uint32_
     const uint4* table = reinterpret_cast<const uint4*>(row.tables.entries) + 2 * group;
     const uint4 low = __ldg(table), high = __ldg(table + 1);
     const uint32_t entries[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-    TD_UNROLLED for (int i = 0; i < kGroup; ++i) {
+    TD_UNROLLED
+    for (int i = 0; i < kGroup; ++i) {
       one_by_one |= entries[i] & (kStop | kBiased) ? 1u << 4 * i : 0;
       edited[i] = entries[i] ? penalties.deduction(entries[i] / kOneOutput).from(penalties.discourage(x[i])) : x[i];
     }
   }
-  TD_UNROLLED for (int i = 0; i < kGroup; ++i) {
+  TD_UNROLLED
+  for (int i = 0; i < kGroup; ++i) {
     const bool out = (banned >> 4 * i & 1) | (x[i] == -kInfinity);
     one_by_one |= !out & !(fabsf(edited[i]) < kInfinity) ? 1u << 4 * i : 0;
     edited[i] = out ? -kInfinity : edited[i];
   }
-  TD_ROLLED for (; one_by_one; one_by_one &= one_by_one - 1) {
+  TD_ROLLED
+  for (; one_by_one; one_by_one &= one_by_one - 1) {
     const int place = (__ffs(one_by_one) - 1) / 4;
     const float value = row.edit(group * kGroup + place, pick(x.values, place));
-    TD_UNROLLED for (int i = 0; i < kGroup; ++i) edited[i] = i == place ? value : edited[i];
+    TD_UNROLLED
+    for (int i = 0; i < kGroup; ++i) edited[i] = i == place ? value : edited[i];
   }
   return edited;
 }
@@ -75,12 +80,14 @@ struct Editor {
 
   TD_DEVICE Group apply(Edits edits, Group x, int group) const {
     uint32_t drafted = 0;
-    TD_ROLLED for (int i = 0; TD_RARELY(i < draft_count); ++i) {
+    TD_ROLLED
+    for (int i = 0; TD_RARELY(i < draft_count); ++i) {
       const int id = shared.row.drafts[i];
       drafted |= id >> 3 == group ? 1 << 4 * (id & 7) : 0;
     }
     if (edits.hints | drafted) x = apply_history(x, group, edits.hints, drafted);
-    TD_UNROLLED for (int i = 0; i < kGroup; ++i) x[i] = edits.allowed >> i & 1 ? x[i] : -kInfinity;
+    TD_UNROLLED
+    for (int i = 0; i < kGroup; ++i) x[i] = edits.allowed >> i & 1 ? x[i] : -kInfinity;
     return x;
   }
 };
@@ -95,7 +102,7 @@ TD_DEVICE float processed_value(int id) {
   const uint32_t hint = edits.hints >> 4 * (id & 7) & 15;
   if (!(edits.allowed >> (id & 7) & 1)) return -kInfinity;
   if (hint == kHintSeeEntry || row.draft_count) return row.edit(id, x);
-  return hint ? row.edit_by_hint(hint, x) : x;
+  return hint ? edit_by_hint(row.penalties, hint, x) : x;
 }
 
 }  // namespace tokendraw::cuda

@@ -39,12 +39,15 @@ TD_DEVICE Cut cut_in_shortlist(V view, float floor, bool complete, Mass whole_ma
     return x >= floor ? token_mass(view.scale, x) : 0;
   };
   Mass own = 0;
-  TD_ROLLED for (int i = begin; i < end; ++i) own += mass_at(i);
+  TD_ROLLED
+  for (int i = begin; i < end; ++i) own += mass_at(i);
   const Prefix prefix = prefix_sum(own);
   const Mass limit = top_p_limit(row.top_p, row.top_p_on_whole_row ? whole_mass : prefix.total);
   if (prefix.before < limit && limit - prefix.before <= own) {
     int last = begin;
-    TD_ROLLED for (Mass reached = prefix.before; last + 1 < end && (reached += mass_at(last)) < limit;)++ last;
+    Mass reached = prefix.before;
+    TD_ROLLED
+    while (last + 1 < end && (reached += mass_at(last)) < limit) last += 1;
     shared.crossing.bin = last;
   }
   __syncthreads();
@@ -63,7 +66,8 @@ TD_DEVICE Cut narrow(V view, Mass whole_mass) {
 
   // Top-k says how long the list is. A nucleus does not, so try a short list and then a long one.
   const int longest = kExact || needs_reference ? shared.team.capacity : kQuickList;
-  TD_ROLLED for (int reach = row.top_k ? row.top_k : kExact && row.has_top_p ? kFirstReach : 0; reach;) {
+  TD_ROLLED
+  for (int reach = row.top_k ? row.top_k : kExact && row.has_top_p ? kFirstReach : 0; reach;) {
     const Bound rough = bound(view, floor, reach);
     const bool complete = row.top_k || rough.floor == floor;
     if (complete) floor = rough.floor;
@@ -103,7 +107,8 @@ TD_DEVICE KeptSet measure(V view, const Cut& cut, Mass whole_mass, bool with_cou
     return {kept.floor, kept.count, filtered ? kept.mass : whole_mass};
   }
   Pair total{};
-  TD_ROLLED for (int i = thread(); i < cut.listed; i += kThreads) {
+  TD_ROLLED
+  for (int i = thread(); i < cut.listed; i += kThreads) {
     const float x = ranked_value(shortlist()[i]);
     if (x >= cut.floor) total.wide += token_mass(view.scale, x), ++total.narrow;
   }

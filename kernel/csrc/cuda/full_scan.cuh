@@ -63,7 +63,8 @@ class FullScan {
     }
 
     Peak peak;
-    TD_ROLLED for (int first = first_, group = group_at(first); first < team_.blocks; first += kStride, group += step) {
+    TD_ROLLED
+    for (int first = first_, group = group_at(first); first < team_.blocks; first += kStride, group += step) {
       Edits edits[2];
       Packed<kDtype> packed[2];
       editor.load_two(group, edits);

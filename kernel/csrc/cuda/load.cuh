@@ -16,7 +16,8 @@ struct Group {
 template <class T, int kCount>
 TD_DEVICE T pick(const T (&items)[kCount], int place) {
   uint32_t bits = 0;
-  TD_UNROLLED for (int i = 0; i < kCount; ++i) bits |= bit_cast<uint32_t>(items[i]) & -uint32_t(i == place);
+  TD_UNROLLED
+  for (int i = 0; i < kCount; ++i) bits |= bit_cast<uint32_t>(items[i]) & -uint32_t(i == place);
   return bit_cast<T>(bits);
 }
 
@@ -29,7 +30,10 @@ struct Packed {
                                                                      : 0xff80ff80;
   uint32_t words[kWords];
 
-  TD_DEVICE void clear() { TD_UNROLLED for (int i = 0; i < kWords; ++i) words[i] = kMinusInfinity; }
+  TD_DEVICE void clear() {
+    TD_UNROLLED
+    for (int i = 0; i < kWords; ++i) words[i] = kMinusInfinity;
+  }
 
   TD_DEVICE static float2 widen(uint32_t pair) {
     if constexpr (kDtype == Dtype::kF16) return widen_float16x2(pair);
@@ -38,7 +42,8 @@ struct Packed {
 
   TD_DEVICE Group unpack() const {
     Group x;
-    TD_UNROLLED for (int i = 0; i < kWords; ++i) {
+    TD_UNROLLED
+    for (int i = 0; i < kWords; ++i) {
       if constexpr (kDtype == Dtype::kF32) {
         x[i] = bit_cast<float>(words[i]);
       } else {
@@ -52,7 +57,8 @@ struct Packed {
   TD_DEVICE float max() const {
     if constexpr (kDtype == Dtype::kF32) {
       float m = bit_cast<float>(words[0]);
-      TD_UNROLLED for (int i = 1; i < kWords; ++i) m = max_or_nan(m, bit_cast<float>(words[i]));
+      TD_UNROLLED
+      for (int i = 1; i < kWords; ++i) m = max_or_nan(m, bit_cast<float>(words[i]));
       return m;
     } else {
       const auto both = [](uint32_t a, uint32_t b) {
@@ -74,13 +80,16 @@ struct Reader {
   // Groups `first + offset(i)`. All the loads start before any is waited for.
   template <int kCount, class Offset>
   TD_DEVICE void load(int first, Offset offset, Packed<kDtype> (&groups)[kCount]) const {
-    TD_UNROLLED for (int i = 0; i < kCount; ++i) groups[i].clear();
+    TD_UNROLLED
+    for (int i = 0; i < kCount; ++i) groups[i].clear();
     const uint32_t misalignment = uint32_t(reinterpret_cast<uintptr_t>(data)) % 16;
     const char* at = data + uint32_t(first) * (4 * kWords);
     if (TD_RARELY(misalignment | vocab % kGroup)) return load_unaligned(first, offset, at, misalignment % 4, groups);
-    TD_UNROLLED for (int i = 0; i < kCount; ++i) {
+    TD_UNROLLED
+    for (int i = 0; i < kCount; ++i) {
       if (first + offset(i) >= vocab >> 3) continue;
-      TD_UNROLLED for (int w = 0; w < kWords; w += 4) {
+      TD_UNROLLED
+      for (int w = 0; w < kWords; w += 4) {
         const uint4 v = __ldg(reinterpret_cast<const uint4*>(at) + offset(i) * (kWords / 4) + w / 4);
         uint32_t* words = groups[i].words + w;
         words[0] = v.x, words[1] = v.y, words[2] = v.z, words[3] = v.w;
@@ -108,10 +117,12 @@ struct Reader {
   // Token by token, each shifted in from below.
   TD_DEVICE void load_edge(int group, Packed<kDtype>& packed) const {
     packed.clear();
-    TD_ROLLED for (int id = lesser((group + 1) * kGroup, vocab) - 1; id >= group * kGroup; --id) {
+    TD_ROLLED
+    for (int id = lesser((group + 1) * kGroup, vocab) - 1; id >= group * kGroup; --id) {
       uint32_t below = kTokenBytes == 4 ? __ldg(reinterpret_cast<const uint32_t*>(data) + id)
                                         : uint32_t(__ldg(reinterpret_cast<const uint16_t*>(data) + id)) << 16;
-      TD_UNROLLED for (int w = 0; w < kWords; ++w) {
+      TD_UNROLLED
+      for (int w = 0; w < kWords; ++w) {
         const uint32_t word = packed.words[w];
         packed.words[w] = kTokenBytes == 4 ? below : __funnelshift_r(below, word, 16);
         below = word;
@@ -125,15 +136,18 @@ struct Reader {
                                 Packed<kDtype> (&groups)[kCount]) const {
     const auto inside = [&](int i) { return first + offset(i) > 0 && (first + offset(i) + 1) * kGroup < vocab; };
     uint32_t last[kCount];
-    TD_UNROLLED for (int i = 0; i < kCount; ++i) {
+    TD_UNROLLED
+    for (int i = 0; i < kCount; ++i) {
       const uint32_t* words = reinterpret_cast<const uint32_t*>(at - skew) + offset(i) * kWords;
-      TD_UNROLLED for (int w = 0; w < kWords; ++w) groups[i].words[w] =
-          inside(i) ? __ldg(words + w) : groups[i].words[w];
+      TD_UNROLLED
+      for (int w = 0; w < kWords; ++w) groups[i].words[w] = inside(i) ? __ldg(words + w) : groups[i].words[w];
       last[i] = kTokenBytes == 2 && skew && inside(i) ? __ldg(words + kWords) : Packed<kDtype>::kMinusInfinity;
     }
-    TD_UNROLLED for (int i = 0; i < kCount; ++i) {
+    TD_UNROLLED
+    for (int i = 0; i < kCount; ++i) {
       uint32_t* words = groups[i].words;
-      TD_UNROLLED for (int w = 0; w < (kTokenBytes == 2 ? kWords : 0); ++w) {
+      TD_UNROLLED
+      for (int w = 0; w < (kTokenBytes == 2 ? kWords : 0); ++w) {
         words[w] = __funnelshift_r(words[w], w + 1 < kWords ? words[w + 1] : last[i], 8 * skew);
       }
       const int group = first + offset(i);

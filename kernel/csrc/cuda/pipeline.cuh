@@ -31,10 +31,12 @@ struct Stats {
 
   TD_DEVICE int count_above(bool processed, float x) const {
     const Ranked* list = shortlist();
-    if (!lists(processed) || x < ranked_value(list[listed - 1]))
+    if (!lists(processed) || x < ranked_value(list[listed - 1])) {
       return tally(view(processed), just_above(x), false).count;
+    }
     int count = 0;
-    TD_ROLLED for (int i = lane(); i < listed; i += 32) count += ranked_value(list[i]) > x;
+    TD_ROLLED
+    for (int i = lane(); i < listed; i += 32) count += ranked_value(list[i]) > x;
     return __reduce_add_sync(kWholeWarp, count);
   }
 

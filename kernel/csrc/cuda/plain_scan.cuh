@@ -29,24 +29,29 @@ class PlainScan {
     const float sharpness = shared.row.sharpness;
     const int strip = lane() % kStrips;  // this lane records one block of this strip
     Peak peak;
-    TD_ROLLED while (first_ < team_.blocks) {
+    TD_ROLLED
+    while (first_ < team_.blocks) {
       chore();
       Packed<kDtype> groups[2][kStrips];
-      TD_UNROLLED for (int i = 0; i < 2 * kStrips; ++i) groups[i / kStrips][i % kStrips] = next_[i];
+      TD_UNROLLED
+      for (int i = 0; i < 2 * kStrips; ++i) groups[i / kStrips][i % kStrips] = next_[i];
       const int first = first_;
       first_ += 2 * kRunGap;
       if (first_ < team_.blocks) load();
 
-      TD_UNROLLED for (int run = 0; run < 2; ++run) {
+      TD_UNROLLED
+      for (int run = 0; run < 2; ++run) {
         if (first + run * kRunGap >= team_.blocks) break;
         const int own = first + run * kRunGap + strip * kStripBlocks + lane() / 4;
         float maxima[kStrips], sums[kStrips];
-        TD_UNROLLED for (int i = 0; i < kStrips; ++i) maxima[i] = block_max<4>(groups[run][i].max());
+        TD_UNROLLED
+        for (int i = 0; i < kStrips; ++i) maxima[i] = block_max<4>(groups[run][i].max());
         const float max = pick(maxima, strip);
         if (lane() % 4 < kStrips) summary.maxima[own] = max;
         peak.note(max, max, team_.row_block(own));
         if (!with_sums) continue;
-        TD_UNROLLED for (int i = 0; i < kStrips; ++i) {
+        TD_UNROLLED
+        for (int i = 0; i < kStrips; ++i) {
           sums[i] = block_sum<4>(sum_of(groups[run][i].unpack(), Scale::at(maxima[i], sharpness)));
         }
         if (lane() % 4 < kStrips) summary.sums[own] = pick(sums, strip);

@@ -14,7 +14,8 @@ TD_DEVICE Ranked run(LogitScale scale, Ranked token) {
 // This thread's best among the listed tokens at or above `floor`.
 TD_DEVICE Ranked run_list(LogitScale scale, int listed, float floor) {
   Ranked winner = 0;
-  TD_ROLLED for (int i = thread(); i < listed; i += kThreads) {
+  TD_ROLLED
+  for (int i = thread(); i < listed; i += kThreads) {
     const Ranked token = shortlist()[i];
     if (ranked_value(token) >= floor) winner = greater(winner, run(scale, token));
   }
@@ -63,10 +64,12 @@ TD_DEVICE Ranked run_queue(V view, int queued, Hope hope) {
   Ranked winner = 0;
   read_queue(view, queued, [&](int group, const Group& x, int own) {
     uint32_t chosen = 0;
-    TD_UNROLLED for (int i = 0; i < kGroup; ++i) chosen |= hope.of(x[i], luck[own]) << i;
+    TD_UNROLLED
+    for (int i = 0; i < kGroup; ++i) chosen |= hope.of(x[i], luck[own]) << i;
     if (!chosen) return;
     int place = claim(&shared.listed, __popc(chosen));
-    TD_UNROLLED for (int i = 0; i < kGroup; ++i) {
+    TD_UNROLLED
+    for (int i = 0; i < kGroup; ++i) {
       const Ranked token = ranked(x[i], group * kGroup + i);
       if ((chosen >> i & 1) & (place < capacity)) list[place++] = token, chosen ^= 1 << i;
     }

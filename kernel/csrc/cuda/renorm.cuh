@@ -23,12 +23,17 @@ TD_DEVICE void write_zeros(float* out, int vocab, float floor) {
   const float* maxima = shared.summaries[1].maxima;
   const Team team = shared.team;
   const auto sweep = [&](auto zero) {
-    constexpr int kWidth = sizeof(zero) / sizeof(float), kPerBlock = kBlock / kWidth;
-#pragma unroll 4
-    for (int own = thread() / kPerBlock, blocks = team.blocks; own < blocks; own += kThreads / kPerBlock) {
-      const int id = team.row_block(own) * kBlock + thread() % kPerBlock * kWidth;
-      if (id < vocab && (floor == kInfinity || maxima[own] < floor))
-        *reinterpret_cast<decltype(zero)*>(out + id) = zero;
+    constexpr int kWidth = sizeof(zero) / sizeof(float);
+    TD_ROLLED
+    for (int own = uniform_warp() * kTileBlocks; own < team.blocks; own += kWarps * kTileBlocks) {
+      const uint32_t empty = __ballot_sync(kWholeWarp, floor == kInfinity || maxima[own + lane()] < floor);
+      const int first = team.row_block(own) * kBlock;
+#pragma unroll 8
+      for (int step = 0; step < kTile; step += 32 * kWidth) {
+        const int place = step + lane() * kWidth;
+        if ((first + place < vocab) & (empty >> (place >> 5) & 1))
+          *reinterpret_cast<decltype(zero)*>(out + first + place) = zero;
+      }
     }
   };
   if (vocab % 4 == 0 && reinterpret_cast<uintptr_t>(out) % 16 == 0) {

@@ -14,7 +14,8 @@ TD_DEVICE void for_each_quad(V view, Visit visit) {
   const float4* maxima = reinterpret_cast<const float4*>(view.summary().maxima);
   const int quads = shared.team.blocks / 4;
   float4 next = maxima[lesser(thread(), quads - 1)];
-  TD_ROLLED for (int quad = thread(); quad < quads; quad += kThreads) {
+  TD_ROLLED
+  for (int quad = thread(); quad < quads; quad += kThreads) {
     const float values[] = {next.x, next.y, next.z, next.w};
     next = maxima[lesser(quad + kThreads, quads - 1)];
     visit(quad, values);
@@ -54,14 +55,16 @@ TD_DEVICE void read_queue(V view, int queued, Visit visit) {
   const uint16_t* queue = shared.queue;
   const bool edited = view.edited();
   const auto group_of = [&](int own) { return team.row_block(own) * 4 + thread() % 4; };
-  TD_ROLLED for (int ahead = thread() / 4 + kBlocksPerStep; ahead < lesser(queued, kStepsAhead * kBlocksPerStep);
-                 ahead += kBlocksPerStep) {
+  TD_ROLLED
+  for (int ahead = thread() / 4 + kBlocksPerStep; ahead < lesser(queued, kStepsAhead * kBlocksPerStep);
+       ahead += kBlocksPerStep) {
     reader.prefetch_group(group_of(queue[ahead]));
   }
   Packed<V::kDtype> next[1];
   Edits next_edits;
   int next_own = -1;
-  TD_ROLLED for (int place = thread() / 4; place < queued || next_own >= 0; place += kBlocksPerStep) {
+  TD_ROLLED
+  for (int place = thread() / 4; place < queued || next_own >= 0; place += kBlocksPerStep) {
     const Packed<V::kDtype> packed = next[0];
     const Edits edits = next_edits;
     const int own = next_own, ahead = place + kStepsAhead * kBlocksPerStep;
@@ -91,13 +94,16 @@ TD_DEVICE void read_all(V, Visit visit) {
   const Team team = shared.team;
   const Reader<V::kDtype> reader;
   Packed<V::kDtype> next[kStrips];
-  TD_ROLLED for (int first = uniform_warp() * kStrips * 8 - kStride; first < team.blocks; first += kStride) {
+  TD_ROLLED
+  for (int first = uniform_warp() * kStrips * 8 - kStride; first < team.blocks; first += kStride) {
     Packed<V::kDtype> groups[kStrips];
-    TD_UNROLLED for (int i = 0; i < kStrips; ++i) groups[i] = next[i];
+    TD_UNROLLED
+    for (int i = 0; i < kStrips; ++i) groups[i] = next[i];
     reader.template load_every<32>(team.row_block(first + kStride) * 4 + lane(), next);
     reader.prefetch_group(team.row_block(first + 2 * kStride) * 4 + lane() * kStrips);
     if (first < 0) continue;
-    TD_UNROLLED for (int i = 0; i < kStrips; ++i) visit(groups[i].unpack());
+    TD_UNROLLED
+    for (int i = 0; i < kStrips; ++i) visit(groups[i].unpack());
   }
 }
 

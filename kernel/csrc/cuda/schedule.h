@@ -27,13 +27,16 @@ inline int shortlist_capacity(const Job& job) {
   return capacity;
 }
 
-// Small batches split their rows, to keep every multiprocessor busy. Clusters do not pack perfectly, so leave room:
-// one that has to wait for a place doubles the time.
+// Small batches split their rows, to keep every multiprocessor busy. A cluster lies within one group of 16 to 18
+// multiprocessors, and one that has to wait for a place doubles the time, so leave room.
 inline int choose_cluster(const Job& job, const Card& card, int64_t rows) {
-  const int places = kBlocksPerSm * card.multiprocessors;
-  const int64_t room = greater(places * 3 / 4 / rows, lesser<int64_t>(places / rows, 2));
-  const int useful = ceil_div(job.logits.vocab, kTile * kWarps * 3 / 2);
-  return int(greater<int64_t>(1, lesser<int64_t>(room, lesser(useful, card.max_cluster))));
+  const int places = kBlocksPerSm * card.multiprocessors, groups = greater(card.multiprocessors / 18, 1);
+  if (2 * rows > places) return 1;
+  const int packed = kBlocksPerSm * 16 / ceil_div(int(rows), groups);
+  const int room = greater(2, lesser(packed, places * 3 / 4 / int(rows)));
+  // A warp has two tiles in flight, so thinner shares help only if there is much to do or the card is nearly empty.
+  const int tiles_per_member = job.needs_kept_set() || rows <= groups ? kWarps * 3 / 2 : kWarps * 2;
+  return lesser(lesser(room, ceil_div(job.logits.vocab, tiles_per_member * kTile)), card.max_cluster);
 }
 
 inline Plan plan(const Job& job, const Card& card, const Launch& launch) {

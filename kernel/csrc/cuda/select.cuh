@@ -32,7 +32,8 @@ TD_DEVICE Crossing find_crossing(Total goal) {
   if (team.members > 1) {
     mail = exchange(team.members * kLetters * sizeof(uint4), [&](Doorbell& doorbell, uint4* mailbox) {
       const int i = thread() % kLetters;
-      TD_ROLLED for (int to = thread() / kLetters; to < team.members; to += kThreads / kLetters) {
+      TD_ROLLED
+      for (int to = thread() / kLetters; to < team.members; to += kThreads / kLetters) {
         doorbell.send(to, mailbox + team.member * kLetters + i, own[i]);
       }
     });

@@ -55,7 +55,7 @@ struct Shared {
 
   uint32_t exchanges;
   Doorbell doorbells[2];
-  Pair partials[kWarps];
+  Pair partials[3][kWarps];              // for even and odd exchanges, and for reductions within the thread block
   alignas(16) uint32_t bins[2 * kBins];  // low words, then high words; zero between rounds
   Crossing crossing;
 };

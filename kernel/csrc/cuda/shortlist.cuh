@@ -23,8 +23,8 @@ TD_DEVICE int share_shortlist(int own) {
     if (thread() < members) doorbell.send(to, mailbox + member, uint4{});  // a round needs word from everyone
     if (to == member || to >= members) return;
     Ranked* place = list + before + (to > member ? theirs : 0);
-    TD_ROLLED for (int i = thread() / kMaxCluster; i < own; i += kThreads / kMaxCluster)
-        doorbell.send(to, place + i, list[i]);
+    TD_ROLLED
+    for (int i = thread() / kMaxCluster; i < own; i += kThreads / kMaxCluster) doorbell.send(to, place + i, list[i]);
   });
   return total;
 }
@@ -36,8 +36,10 @@ TD_DEVICE void sort_by_rank(Ranked* list, int n) {
   const int index = thread() >> shift, part = thread() - (index << shift);
   const Ranked mine = index < n ? list[index] : 0;
   int betters = 0;
-  TD_ROLLED for (int first = part * kStep; index < n && first < n; first += kStep << shift) {
-    TD_UNROLLED for (int i = 0; i < kStep; ++i) betters += (first + i < n) & (list[first + i] > mine);
+  TD_ROLLED
+  for (int first = part * kStep; index < n && first < n; first += kStep << shift) {
+    TD_UNROLLED
+    for (int i = 0; i < kStep; ++i) betters += (first + i < n) & (list[first + i] > mine);
   }
   for (int step = 0; step < 2; ++step) {
     const int others = __shfl_xor_sync(kWholeWarp, betters, 1 << step);
@@ -55,15 +57,18 @@ TD_DEVICE void sort_bitonic(int n) {
   __syncthreads();
   for (int run = 1; run < n; run *= 2) {
     for (int gap = run; gap > 0; gap /= 2) {
-      TD_ROLLED for (int pair = thread(); 2 * pair - (pair & (gap - 1)) < n; pair += kPairs * kThreads) {
+      TD_ROLLED
+      for (int pair = thread(); 2 * pair - (pair & (gap - 1)) < n; pair += kPairs * kThreads) {
         int a[kPairs], b[kPairs];
         Ranked first[kPairs], second[kPairs];
-        TD_UNROLLED for (int i = 0; i < kPairs; ++i) {
+        TD_UNROLLED
+        for (int i = 0; i < kPairs; ++i) {
           a[i] = 2 * (pair + i * kThreads) - ((pair + i * kThreads) & (gap - 1));
           b[i] = a[i] ^ (gap == run ? 2 * gap - 1 : gap);
           first[i] = b[i] < n ? list[a[i]] : 0, second[i] = b[i] < n ? list[b[i]] : 0;
         }
-        TD_UNROLLED for (int i = 0; i < kPairs; ++i) {
+        TD_UNROLLED
+        for (int i = 0; i < kPairs; ++i) {
           if (second[i] > first[i]) list[a[i]] = second[i], list[b[i]] = first[i];
         }
       }
@@ -106,7 +111,8 @@ TD_DEVICE int collect(V view, float floor, int most_blocks = INT32_MAX, int last
 
 TD_DEVICE float value_in_shortlist(int listed, int id) {
   uint32_t key = 0;
-  TD_ROLLED for (int i = lane(); i < listed; i += 32) key |= ranked_id(shortlist()[i]) == id ? shortlist()[i] >> 32 : 0;
+  TD_ROLLED
+  for (int i = lane(); i < listed; i += 32) key |= ranked_id(shortlist()[i]) == id ? shortlist()[i] >> 32 : 0;
   return value_of(__reduce_max_sync(kWholeWarp, key));
 }
 
@@ -116,7 +122,8 @@ template <class V>
 TD_DEVICE int collect_best(V view, float floor, int n, float guess) {
   constexpr int kLeastSought = 48;  // a longer list costs no more, and usually gives the drawn token's rank too
   enum { kByGuess, kByBound, kExactly };
-  TD_ROLLED for (int way = guess > floor ? kByGuess : kByBound;; ++way) {
+  TD_ROLLED
+  for (int way = guess > floor ? kByGuess : kByBound;; ++way) {
     int last_id = INT32_MAX;
     if (way == kByBound) {
       const Bound rough = bound(view, floor, greater(n, kLeastSought));

@@ -44,16 +44,19 @@ TD_DEVICE const uint4* exchange(uint32_t bytes, Post post) {
   return mailbox;
 }
 
+constexpr int kOwnPartials = 2;
+
 template <class Op>
 TD_DEVICE Pair reduce(Pair mine, int members) {
+  Pair* partials = shared.partials[members > 1 ? shared.exchanges & 1 : kOwnPartials];
   mine = Op::over_warp(mine);
-  if (lane() == 0) shared.partials[warp()] = mine;
-  const Pair* letters = shared.partials;
+  if (lane() == 0) partials[warp()] = mine;
+  const Pair* letters = partials;
   int count = kWarps;
   if (members > 1) {
     letters = reinterpret_cast<const Pair*>(exchange(members * sizeof(Pair), [&](Doorbell& doorbell, uint4* mailbox) {
       if (warp() != 0) return;
-      const Pair ours = Op::over_warp(lane() < kWarps ? shared.partials[lane()] : Pair{});
+      const Pair ours = Op::over_warp(lane() < kWarps ? partials[lane()] : Pair{});
       const uint4 letter{uint32_t(ours.wide), uint32_t(ours.wide >> 32), ours.narrow, 0};
       if (lane() < members) doorbell.send(lane(), mailbox + shared.team.member, letter);
     }));
@@ -91,9 +94,9 @@ struct Prefix {
 // Over the thread block. A barrier must come before the next reduction.
 TD_DEVICE Prefix prefix_sum(Mass mine) {
   const Mass before = warp_prefix_sum(mine);
-  if (lane() == 31) shared.partials[warp()].wide = before + mine;
+  if (lane() == 31) shared.partials[kOwnPartials][warp()].wide = before + mine;
   __syncthreads();
-  const Mass partial = lane() < kWarps ? shared.partials[lane()].wide : 0;
+  const Mass partial = lane() < kWarps ? shared.partials[kOwnPartials][lane()].wide : 0;
   return {before + warp_sum(lane() < warp() ? partial : 0), warp_sum(partial)};
 }
 
