@@ -25,12 +25,17 @@ void fields(py::handle item, T&... values) {
 }
 
 void record(py::handle h, Integers& v) { fields(h, v.data, v.wide); }
-void record(py::handle h, Matrix& v) { fields(h, v.data, v.dtype, v.rows, v.stride, v.vocab); }
 void record(py::handle h, Mask& v) { fields(h, v.data, v.stride, v.words); }
 void record(py::handle h, Batch& v) { fields(h, v.requests, v.columns, v.ids, v.parents, v.row_starts, v.slots); }
 void record(py::handle h, Options& v) { fields(h, v.order, v.all_greedy, v.processed, v.top_n, v.max_kept); }
 void record(py::handle h, Tables& v) { fields(h, v.entries, v.hints, v.biases); }
 void record(py::handle h, Pool& v) { fields(h, v.slots, v.vocab, v.max_biases, v.rules, v.positions, v.tables); }
+
+// Strides come in elements, as torch has them.
+void record(py::handle h, Matrix& v) {
+  fields(h, v.data, v.dtype, v.rows, v.stride, v.vocab);
+  v.stride *= size_of(v.dtype);
+}
 
 void record(py::handle h, Column& v) {
   if (PyFloat_Check(h.ptr())) {
@@ -39,6 +44,7 @@ void record(py::handle h, Column& v) {
     v = {nullptr, 0, Dtype::kI64, PyLong_AsUnsignedLongLongMask(h.ptr())};
   } else {
     fields(h, v.data, v.stride, v.dtype);
+    v.stride *= size_of(v.dtype);
   }
 }
 
@@ -68,6 +74,10 @@ template <class T>
 void read(py::handle item, T& value) {
   if (item.is_none()) return;
   if constexpr (std::is_scalar_v<T>) {
+    if (std::is_pointer_v<T> && !PyLong_Check(item.ptr())) {  // a tensor stands for its address
+      static const py::handle name = py::str("data_ptr").release();
+      return read(item.attr(name)(), value);
+    }
     const unsigned long long bits = PyLong_AsUnsignedLongLongMask(item.ptr());
     if (bits == ~0ull && PyErr_Occurred()) throw py::error_already_set();
     value = T(bits);

@@ -51,18 +51,22 @@ def draw(
     `settings` holds six `native.column`s, whose tensors the caller keeps alive.
     """
     outputs = allocate(task, logits, ids, options, slots is not None)
-    requests, columns = (logits.shape[0], 1) if ids is None else ids.shape
-    if requests:
+    matrix = native.matrix(logits, vocab)
+    if ids is None:
+        batch: Record = (matrix[2], 1, None, None, None, integers(slots))
+    else:
+        batch = (*ids.shape, integers(ids), integers(parents), integers(row_starts), integers(slots))
+    if batch[0]:
         order, processed, top_n, max_kept = options
         job = (
             task,
-            native.matrix(logits, vocab),
+            matrix,
             native.mask(mask),
             settings,
-            (requests, columns, integers(ids), integers(parents), integers(row_starts), integers(slots)),
-            (order, all_greedy, processed == 1, top_n if top_n > 0 else 0, max_kept if max_kept > 0 else 0),
+            batch,
+            (order, all_greedy, processed, top_n if top_n > 0 else 0, max_kept if max_kept > 0 else 0),
             pool,
-            (*[None if output is None else output.data_ptr() for output in outputs], None),
+            (*outputs, None),
         )
         native.run(job, logits.device)
     return outputs

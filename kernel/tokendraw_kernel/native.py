@@ -37,8 +37,7 @@ def forced_schedule(cluster: int | None = None) -> Iterator[None]:
 
 
 def matrix(rows: Tensor, vocab: int) -> Record:
-    dtype = rows.dtype
-    return rows.data_ptr(), DTYPE_CODES[dtype], rows.shape[0], rows.stride()[0] * dtype.itemsize, vocab
+    return rows.data_ptr(), DTYPE_CODES[rows.dtype], rows.shape[0], rows.stride()[0], vocab
 
 
 def mask(words: Tensor | None) -> Record | None:
@@ -48,8 +47,7 @@ def mask(words: Tensor | None) -> Record | None:
 def column(setting: Setting) -> Record | float:
     if not isinstance(setting, Tensor):
         return setting
-    dtype = setting.dtype
-    return setting.data_ptr(), setting.stride()[0] * dtype.itemsize, DTYPE_CODES[dtype]
+    return setting.data_ptr(), setting.stride()[0], DTYPE_CODES[setting.dtype]
 
 
 def ready_columns(settings: Record, requests: int, device: torch.device) -> Record | None:
@@ -58,10 +56,9 @@ def ready_columns(settings: Record, requests: int, device: torch.device) -> Reco
     for value in settings:
         if type(value) is not Tensor or value.shape != shape or value.device != device:
             return None
-        dtype = value.dtype
-        if dtype not in DTYPE_CODES:
+        if (code := DTYPE_CODES.get(value.dtype)) is None:
             return None
-        columns.append((value.data_ptr(), value.stride()[0] * dtype.itemsize, DTYPE_CODES[dtype]))
+        columns.append((value.data_ptr(), value.stride()[0], code))
     return tuple(columns)
 
 
@@ -71,17 +68,20 @@ def integers(values: Tensor | None) -> Record | None:
 
 def _launch(device: int, overlap: bool = True, workspace: Tensor | None = None) -> Record:
     stream = torch._C._cuda_getCurrentRawStream(device)  # several microseconds less than torch.cuda.current_stream
-    room = (None, 0) if workspace is None else (workspace.data_ptr(), workspace.nbytes)
-    return device, stream, overlap, _cluster, *room
+    if workspace is None:
+        return device, stream, overlap, _cluster, None, 0
+    return device, stream, overlap, _cluster, workspace.data_ptr(), workspace.nbytes
 
 
 def run(job: Record, device: torch.device, overlap: bool = True, workspace: Tensor | None = None) -> None:
-    if device.type == "cpu":
+    """`device` is a tensor's, so it has an index unless it is the CPU."""
+    index: int | None = device.index
+    if index is None:
         _C.run_cpu(job, torch.get_num_threads())
-    elif needed := _C.run_cuda(job, _launch(device.index, overlap, workspace)):
+    elif needed := _C.run_cuda(job, _launch(index, overlap, workspace)):
         # Only a huge vocabulary on a card without clusters outgrows shared memory.
         workspace = torch.empty(needed, dtype=torch.uint8, device=device)
-        _C.run_cuda(job, _launch(device.index, overlap, workspace))
+        _C.run_cuda(job, _launch(index, overlap, workspace))
 
 
 def commit(job: Record, device: torch.device) -> None:

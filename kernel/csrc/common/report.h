@@ -35,7 +35,7 @@ TD_SHARED void report(const Job& job, const Row& row, const Distributions& d, in
   };
 
   // The final distribution's lists, then the model's own.
-  TD_ROLLED
+  TD_UNROLLED
   for (int pass = 0; pass < 2; ++pass) {
     const bool processed = pass == 0;
     const int max_kept = processed ? options.max_kept : 0, top_n = processed == options.processed ? options.top_n : 0;

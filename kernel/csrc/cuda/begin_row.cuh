@@ -38,13 +38,13 @@ TD_DEVICE void read_settings(const Job& job, Request request, int column, Column
 
 // Does all that it can before the earlier kernels have finished. Then it starts the scan, and reads the settings
 // while the first loads are on their way.
-template <class Scan, Dtype kDtype>
+template <class Scan>
 TD_DEVICE Scan begin_row(const Job& job, const Schedule& schedule, int index, int column) {
   join_team(job, schedule);
   if (TD_RARELY(job.batch.row_starts)) await_earlier_kernels();
   const Request request = locate_rows(job, index);
-  const Reader<kDtype> reader{row_address(job, request, column), column < request.columns ? job.logits.vocab : 0};
-  Scan scan(reader, team_of(schedule));
+  const int readable = column < request.columns ? job.logits.vocab : 0;
+  Scan scan({row_address(job, request, column), readable}, team_of(schedule));
   if (thread() == 0) place_row(job, request, column, shared.row);
   if (uniform_warp() == kWarps - 1) {  // it has the fewest tiles to scan
     const int which = lesser(lane(), kSettings - 1);

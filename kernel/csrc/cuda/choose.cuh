@@ -23,24 +23,22 @@ TD_DEVICE Verdict judge(V view, const Cut& cut, float x) {
     betters.wide += to_mass(weight);
   });
   betters = over_team<Sum>(betters);
-  if (cut.count_limit && int(betters.narrow) >= cut.count_limit) return Verdict::kCut;
   const Mass doubt = (cut.mass_limit >> 16) + 2 * betters.narrow;  // the estimate's error, and each token's rounding
-  if (!cut.mass_limit || betters.wide + doubt < cut.mass_limit) return Verdict::kKept;
-  return betters.wide >= cut.mass_limit + doubt ? Verdict::kCut : Verdict::kTooClose;
+  if (cut.admits(betters.narrow, betters.wide + doubt)) return Verdict::kKept;
+  return cut.admits(betters.narrow, betters.wide - lesser(doubt, betters.wide)) ? Verdict::kTooClose : Verdict::kCut;
 }
 
 // The winner among more tokens is also the winner among the kept ones, if it is kept itself. So a cut need not be
 // settled: draw, then check what lies above the winner. A winner that fails raises the floor for the next try.
 template <bool kSettled, class V>
 TD_DEVICE int race(V view, Cut cut, Mass whole_mass, bool has_luck) {
-  constexpr int kTries = 8;
+  constexpr int kTries = 6;
   if (cut.listed != kOverflow) return ranked_id(over_block<Max>({run_list(view.scale, cut.listed, cut.floor), 0}).wide);
-  for (Luck luck = Luck::of_row(); TD_RARELY(!has_luck) && !luck.done();) luck.draw_some();
+  for (Luck luck = Luck::of_row(); !has_luck && !luck.done();) luck.draw_some();
   // The winner's score grows with the kept mass, of which only top-p gives a floor.
   const bool only_top_p = !shared.row.top_k && shared.row.min_p == 0.0f;
   const Mass known_mass = !only_top_p ? 0 : cut.mass_limit ? cut.mass_limit : shared.row.filtered ? 0 : whole_mass;
 
-  // The rare endings stay outside the loop, where the compiler would prepare for them on every row.
   TD_ROLLED
   for (int tries = 0; !kSettled && tries < kTries; ++tries) {
     const int token = race_in_row(view, cut.floor, known_mass);
@@ -48,14 +46,21 @@ TD_DEVICE int race(V view, Cut cut, Mass whole_mass, bool has_luck) {
     const float x = processed_value<V>(token);
     const Verdict verdict = x == view.max ? Verdict::kKept : judge(view, cut, x);
     if (verdict == Verdict::kKept) return token;
+    if (TD_RARELY(verdict == Verdict::kTooClose)) break;
     cut.floor = just_above(x);
-    if (TD_RARELY(verdict == Verdict::kTooClose)) {
-      if (tally(view, cut.floor, true).mass < cut.mass_limit) return token;
-      break;
-    }
   }
-  if constexpr (!kSettled) settle<false>(view, cut);
-  return race_in_row(view, cut.floor, known_mass);
+
+  // The same again, exactly, and in the end with a settled cut. Were this in the loop above, the compiler would
+  // prepare for it on every row.
+  TD_ROLLED
+  for (int tries = 1;; ++tries) {
+    const int token = race_in_row(view, cut.floor, known_mass);
+    if (kSettled || cut.settled()) return token;
+    const KeptSet betters = tally(view, just_above(processed_value<V>(token)), cut.mass_limit);
+    if (cut.admits(betters.count, betters.mass)) return token;
+    cut.floor = betters.floor;
+    if (tries == kTries) settle<false>(view, cut);
+  }
 }
 
 template <class V>

@@ -95,7 +95,7 @@ struct Editor {
 // The value that the filters see.
 template <class V>
 TD_DEVICE float processed_value(int id) {
-  const float x = Reader<V::kDtype>().load_token(id);
+  const float x = typename V::Reader().load_token(id);
   const Row& row = shared.row;
   if (!V::kEditable || !row.edited) return x;
   const Edits edits = Editor().load(id >> 3);

@@ -15,13 +15,12 @@ struct Cut {
   Mass mass_limit;
 
   TD_DEVICE bool settled() const { return !count_limit && !mass_limit; }
+  TD_DEVICE bool admits(int betters, Mass their_mass) const {
+    return (!count_limit || betters < count_limit) && (!mass_limit || their_mass < mass_limit);
+  }
 };
 
 constexpr int kQuickList = 256;  // up to here, listing is quicker than drawing first and checking afterwards
-
-TD_DEVICE bool expects_shortlist(bool exact) {
-  return shared.row.top_k ? shared.row.top_k <= kQuickList : exact && shared.row.has_top_p;
-}
 
 // Fails, with kOverflow, if the tokens from `floor` up do not fit, or if the nucleus may reach below them.
 template <class V>
@@ -108,11 +107,12 @@ TD_DEVICE KeptSet measure(V view, const Cut& cut, Mass whole_mass, bool with_cou
   }
   Pair total{};
   TD_ROLLED
-  for (int i = thread(); i < cut.listed; i += kThreads) {
+  for (int i = lane(); i < cut.listed; i += 32) {  // each warp for itself, which needs no barrier
     const float x = ranked_value(shortlist()[i]);
-    if (x >= cut.floor) total.wide += token_mass(view.scale, x), ++total.narrow;
+    if (x < cut.floor) break;
+    total.wide += token_mass(view.scale, x), ++total.narrow;
   }
-  total = over_block<Sum>(total);
+  total = Sum::over_warp(total);
   return {cut.floor, int(total.narrow), total.wide};
 }
 

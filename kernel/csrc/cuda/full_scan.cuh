@@ -7,10 +7,10 @@
 namespace tokendraw::cuda {
 
 // Prefetches a warp's next 16 blocks with one instruction: each lane takes 64 bytes of their logits, hints or mask.
-template <Dtype kDtype>
+template <class Reader>
 class Lookahead {
  public:
-  TD_DEVICE Lookahead(Reader<kDtype> reader, const Editor& editor, int block, int blocks_per_step) {
+  TD_DEVICE Lookahead(Reader reader, const Editor& editor, int block, int blocks_per_step) {
     const bool logits = lane() < 16, hints = !logits && lane() < 20, mask = lane() == 20;
     const int block_bytes = logits ? kBlock * reader.kTokenBytes : hints ? kBlock / 2 : kBlock / 8;
     const int blocks = logits  ? reader.vocab / kBlock
@@ -27,7 +27,7 @@ class Lookahead {
 
   TD_DEVICE void advance() {
     if (offset_ < end_) prefetch(data_ + offset_);
-    if (kDtype == Dtype::kF32 && lane() < 16 && offset_ < end_) prefetch(data_ + offset_ + 64);
+    if (Reader::kDtype == Dtype::kF32 && lane() < 16 && offset_ < end_) prefetch(data_ + offset_ + 64);
     offset_ += step_;
   }
 
@@ -37,10 +37,10 @@ class Lookahead {
 };
 
 // There is more to do per token than in a plain scan, so a lane takes just half a block at a time.
-template <Dtype kDtype>
+template <class Reader>
 class FullScan {
  public:
-  TD_DEVICE FullScan(Reader<kDtype> reader, Team team) : reader_(reader), team_(team) {}
+  TD_DEVICE FullScan(Reader reader, Team team) : reader_(reader), team_(team) {}
 
   TD_DEVICE void prefetch() const {
     for (int step = 0; step < kStepsAhead; ++step) reader_.prefetch_group(group_at(first_ + step * kStride));
@@ -48,14 +48,13 @@ class FullScan {
 
   TD_DEVICE void load() { prefetch(); }
 
-  template <class Chore>
-  TD_DEVICE Peak finish(bool with_sums, bool with_raw, Chore chore) const {
+  TD_DEVICE Peak finish(bool with_sums, bool with_raw) const {
     const bool edited = shared.row.edited;
     const float sharpness = shared.row.sharpness;
     const Summary raw = shared.summaries[0], processed = shared.summaries[1];
     const Editor editor;
     const int step = kStride * team_.members * 4;  // in groups
-    Lookahead<kDtype> lookahead(reader_, editor, team_.row_block(first_), step / 4);
+    Lookahead<Reader> lookahead(reader_, editor, team_.row_block(first_), step / 4);
     for (int i = 0; i < kStepsAhead; ++i) lookahead.advance();
     // Frequent tokens have low ids, and counts too great for a hint.
     if (editor.hints && team_.member == 0 && thread() < lesser(64, reader_.vocab / kGroup)) {
@@ -66,11 +65,10 @@ class FullScan {
     TD_ROLLED
     for (int first = first_, group = group_at(first); first < team_.blocks; first += kStride, group += step) {
       Edits edits[2];
-      Packed<kDtype> packed[2];
+      Packed<Reader::kDtype> packed[2];
       editor.load_two(group, edits);
       reader_.template load_every<1>(group, packed);
       lookahead.advance();
-      chore();
 
       Group a = packed[0].unpack(), b = packed[1].unpack();
       const auto record = [&](Summary summary, float max, bool summed, float of_sum) {
@@ -96,11 +94,11 @@ class FullScan {
   }
 
  private:
-  static constexpr int kBlocks = 16, kStride = kWarps * kBlocks, kStepsAhead = 4;
+  static constexpr int kBlocks = 16, kStride = kWarps * kBlocks, kStepsAhead = 2;
 
   TD_DEVICE int group_at(int first) const { return team_.row_block(first) * 4 + 2 * lane(); }
 
-  Reader<kDtype> reader_;
+  Reader reader_;
   Team team_;
   int first_ = uniform_warp() * kBlocks;
 };

@@ -11,7 +11,7 @@ namespace {
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     renorm_kernel(const __grid_constant__ Job job, const __grid_constant__ Schedule schedule) {
   const int index = request_of(schedule);
-  auto scan = begin_row<PlainScan<Dtype::kF32>, Dtype::kF32>(job, schedule, index, 0);
+  auto scan = begin_row<PlainScan<Reader<Dtype::kF32>>>(job, schedule, index, 0);
   renormalise_row(scan, job.out.probs + int64_t(index) * job.logits.vocab, job.logits.vocab);
 }
 

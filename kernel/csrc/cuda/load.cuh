@@ -70,9 +70,10 @@ struct Packed {
   }
 };
 
-// Tokens past the end of the row read as -inf.
-template <Dtype kDtype>
+// Tokens past the end of the row read as -inf. `kAligned` promises whole groups on 16-byte boundaries.
+template <Dtype kDtypeOfRow, bool kAligned = false>
 struct Reader {
+  static constexpr Dtype kDtype = kDtypeOfRow;
   static constexpr int kWords = Packed<kDtype>::kWords, kTokenBytes = kWords / 2;
   const char* data = shared.row.data;
   int vocab = shared.row.vocab;
@@ -84,7 +85,9 @@ struct Reader {
     for (int i = 0; i < kCount; ++i) groups[i].clear();
     const uint32_t misalignment = uint32_t(reinterpret_cast<uintptr_t>(data)) % 16;
     const char* at = data + uint32_t(first) * (4 * kWords);
-    if (TD_RARELY(misalignment | vocab % kGroup)) return load_unaligned(first, offset, at, misalignment % 4, groups);
+    if (!kAligned && TD_RARELY(misalignment | vocab % kGroup)) {
+      return load_unaligned(first, offset, at, misalignment % 4, groups);
+    }
     TD_UNROLLED
     for (int i = 0; i < kCount; ++i) {
       if (first + offset(i) >= vocab >> 3) continue;

@@ -27,7 +27,7 @@ struct Stats {
   }
 
   TD_DEVICE float processed(int id) const { return id == token ? token_value : processed_value<V>(id); }
-  TD_DEVICE float raw(int id) const { return id == token ? token_raw : Reader<V::kDtype>().load_token(id); }
+  TD_DEVICE float raw(int id) const { return id == token ? token_raw : typename V::Reader().load_token(id); }
 
   TD_DEVICE int count_above(bool processed, float x) const {
     const Ranked* list = shortlist();
@@ -43,7 +43,7 @@ struct Stats {
   TD_DEVICE Best best(bool processed, float floor, int n) {
     if (!lists(processed) || (listed < n && !processed)) {
       // Edits mostly lower values, so the n-th processed value is usually a floor for the n best raw ones.
-      const float guess = listed >= n ? lesser(ranked_value(shortlist()[n - 1]), token_raw) : floor;
+      const float guess = !processed && listed >= n ? lesser(ranked_value(shortlist()[n - 1]), token_raw) : floor;
       __syncthreads();  // the old list may still be in use
       listed = collect_best(view(processed), floor, n, guess);
       list_is_processed = processed;
@@ -60,25 +60,25 @@ enum class Level {
 };
 
 // `scan` was started before the row's settings were known.
-template <Dtype kDtype, Level kLevel, class Scan>
+template <class Reader, Level kLevel, class Scan>
 TD_DEVICE Outcome draw_row(const Job& job, Scan& scan) {
-  using V = View<kDtype, LogitScale, kLevel != Level::kPlain>;
+  using V = View<Reader, LogitScale, kLevel != Level::kPlain>;
   constexpr bool kDetailed = kLevel == Level::kDetailed;
   const Row& row = shared.row;
   const bool scoring = kDetailed && job.task == Task::kScore;
   if (scoring && __syncthreads_or(scores_unknown_id(job, row, block_crew()))) return {Status::kBadSetting, -1};
   const bool with_sums = row.needs_row_mass(kDetailed);
-  const bool has_luck = !row.greedy && !expects_shortlist(kDetailed);
-  Luck luck = has_luck ? Luck::of_row() : Luck::not_needed();
-  const auto chore = [&] { luck.draw_some(); };
 
   Peak peak;
+  bool has_luck = false;
   if constexpr (kDetailed) {
-    peak = scan.finish(with_sums, job.out.logprob, chore);
+    peak = scan.finish(with_sums, job.out.logprob);
   } else if (V::kEditable && row.edited) {
-    peak = FullScan<kDtype>({}, shared.team).finish(with_sums, false, chore);
-  } else {
-    peak = scan.template finish<LogitScale>(with_sums, chore);
+    peak = FullScan<Reader>({}, shared.team).finish(with_sums, false);
+  } else {  // a plain scan has time to spare
+    has_luck = !row.greedy && (!row.top_k || row.top_k > kQuickList);
+    Luck luck = has_luck ? Luck::of_row() : Luck::not_needed();
+    peak = scan.template finish<LogitScale>(with_sums, [&] { luck.draw_some(); });
   }
   peak = peak.of_team();
   if (TD_RARELY(!(peak.raw_max < kInfinity))) return {Status::kNonFinite, -1};
@@ -89,6 +89,8 @@ TD_DEVICE Outcome draw_row(const Job& job, Scan& scan) {
   int token = 0, listed = kOverflow;
   if (row.greedy) {
     token = first_in_block<V>(peak.block, peak.max);
+  } else if (has_luck && !row.top_k && !row.has_top_p) {  // nothing to select, so skip all that prepares for it
+    token = race_in_row(view, row.least_kept<LogitScale>(view.max), 0);
   } else {
     const Mass whole_mass = with_sums ? row_mass(view) : 0;
     Cut cut = narrow<kDetailed>(view, whole_mass);
@@ -101,7 +103,7 @@ TD_DEVICE Outcome draw_row(const Job& job, Scan& scan) {
   }
 
   if constexpr (kDetailed) {
-    const float token_raw = Reader<kDtype>().load_token(token);
+    const float token_raw = Reader().load_token(token);
     const float token_value = listed > 0 && !scoring ? value_in_shortlist(listed, token) : processed_value<V>(token);
     Stats<V> stats{peak.max, peak.raw_max, token, token_value, token_raw, listed, true};
     const V raw = stats.view(false);

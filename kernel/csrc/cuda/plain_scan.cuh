@@ -7,10 +7,10 @@
 namespace tokendraw::cuda {
 
 // A lane has 128 bytes in flight, two runs of strips, while it works on the last 128.
-template <Dtype kDtype>
+template <class Reader>
 class PlainScan {
  public:
-  TD_DEVICE PlainScan(Reader<kDtype> reader, Team team) : reader_(reader), team_(team) {}
+  TD_DEVICE PlainScan(Reader reader, Team team) : reader_(reader), team_(team) {}
 
   TD_DEVICE void prefetch() const {
     for (int run = 0; run < 2; ++run)
@@ -23,6 +23,7 @@ class PlainScan {
         team_.row_block(first_) * 4 + lane(), [gap](int i) { return i % kStrips * 32 + i / kStrips * gap; }, next_);
   }
 
+  // Calls `chore` while loads are in flight: in each warp that has blocks, once for every 512 that the member has.
   template <class Scale, class Chore>
   TD_DEVICE Peak finish(bool with_sums, Chore chore) {
     const Summary summary = shared.summaries[1];
@@ -32,7 +33,7 @@ class PlainScan {
     TD_ROLLED
     while (first_ < team_.blocks) {
       chore();
-      Packed<kDtype> groups[2][kStrips];
+      Packed<Reader::kDtype> groups[2][kStrips];
       TD_UNROLLED
       for (int i = 0; i < 2 * kStrips; ++i) groups[i / kStrips][i % kStrips] = next_[i];
       const int first = first_;
@@ -61,13 +62,14 @@ class PlainScan {
   }
 
  private:
-  static constexpr int kStripBlocks = 8, kStrips = kDtype == Dtype::kF32 ? 2 : 4;  // a warp-wide load is a strip
+  static constexpr int kStripBlocks = 8,
+                       kStrips = Reader::kDtype == Dtype::kF32 ? 2 : 4;  // a warp-wide load is a strip
   static constexpr int kRunGap = kWarps * kStrips * kStripBlocks;
 
-  Reader<kDtype> reader_;
+  Reader reader_;
   Team team_;
   int first_ = uniform_warp() * kStrips * kStripBlocks;
-  Packed<kDtype> next_[2 * kStrips];
+  Packed<Reader::kDtype> next_[2 * kStrips];
 };
 
 }  // namespace tokendraw::cuda

@@ -23,7 +23,7 @@ TD_DEVICE Ranked run_list(LogitScale scale, int listed, float floor) {
 }
 
 // A block's luck is twice the most that its noise can add to a score, rounded up. Its least noise is at least
-// word / 2^37, and a float's top bits never overstate its logarithm. None of this depends on the logits, so it is
+// word / 2^37, and a float's top bits never overstate its logarithm. None of this depends on the logits, so it can be
 // done bit by bit while they are on their way.
 struct Luck {
   int next_quad;
@@ -87,7 +87,7 @@ TD_DEVICE Ranked run_short_queue(V view, int queued, float floor) {
   Ranked winner = 0;
   if (thread() / 8 < queued) {
     const int block = shared.team.row_block(shared.queue[thread() / 8]), first = block * kBlock + thread() % 8 * 4;
-    const Reader<V::kDtype> reader;
+    const typename V::Reader reader;
     float x[4];
     for (int i = 0; i < 4; ++i) x[i] = reader.load_token(lesser(first + i, reader.vocab - 1));
     const Noise noise = shared.row.noise;
@@ -104,8 +104,8 @@ TD_DEVICE Ranked run_short_queue(V view, int queued, float floor) {
   return winner;
 }
 
-// The winner scores less than log2(weight kept) minus this about once in 300 rows.
-constexpr float kOdds = 2.5f;
+// The winner scores less than log2(weight kept) minus this about once in 140 rows.
+constexpr float kOdds = 2.3f;
 
 // A higher bar, for when `queued` blocks, too many, pass this one.
 template <class V>

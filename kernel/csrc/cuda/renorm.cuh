@@ -44,12 +44,12 @@ TD_DEVICE void write_zeros(float* out, int vocab, float floor) {
 }
 
 // A member writes only the tiles that it read, and only when it has finished with them, so `out` may be the input.
-TD_DEVICE void renormalise_row(PlainScan<Dtype::kF32>& scan, float* out, int vocab) {
+TD_DEVICE void renormalise_row(PlainScan<Reader<Dtype::kF32>>& scan, float* out, int vocab) {
   const bool live = shared.presence == Presence::kLive, with_sums = live && shared.row.needs_row_mass(true);
   const Peak peak = live ? scan.finish<ProbabilityScale>(with_sums, [] {}).of_team() : Peak{};
   float floor = kInfinity;  // a bad row keeps nothing
   if (peak.raw_max < kInfinity && peak.max > 0.0f) {
-    const auto view = View<Dtype::kF32, ProbabilityScale, false>::at(true, peak.max, 0.0f);
+    const auto view = View<Reader<Dtype::kF32>, ProbabilityScale, false>::at(true, peak.max, 0.0f);
     const Mass whole_mass = with_sums ? row_mass(view) : 0;
     Cut cut = narrow<true>(view, whole_mass);
     settle<true>(view, cut);

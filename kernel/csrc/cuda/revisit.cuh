@@ -50,7 +50,7 @@ template <class V, class Visit>
 TD_DEVICE void read_queue(V view, int queued, Visit visit) {
   constexpr int kStepsAhead = 4;
   const Team team = shared.team;
-  const Reader<V::kDtype> reader;
+  const typename V::Reader reader;
   const Editor editor;
   const uint16_t* queue = shared.queue;
   const bool edited = view.edited();
@@ -92,7 +92,7 @@ template <class V, class Visit>
 TD_DEVICE void read_all(V, Visit visit) {
   constexpr int kStrips = V::kDtype == Dtype::kF32 ? 2 : 4, kStride = kWarps * kStrips * 8;
   const Team team = shared.team;
-  const Reader<V::kDtype> reader;
+  const typename V::Reader reader;
   Packed<V::kDtype> next[kStrips];
   TD_ROLLED
   for (int first = uniform_warp() * kStrips * 8 - kStride; first < team.blocks; first += kStride) {

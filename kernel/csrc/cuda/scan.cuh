@@ -1,7 +1,5 @@
 // What the plain and the full scan share. Either is the one pass over the row, and leaves a maximum, and if asked a
 // sum, for each block of 32 tokens. A scan is started, with `prefetch` or `load`, before the row's settings are known.
-// `finish` calls `chore` whenever loads are in flight, at least once for every 512 of the member's blocks in each warp
-// that has any.
 #pragma once
 
 #include "cuda/load.cuh"

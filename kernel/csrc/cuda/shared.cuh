@@ -87,10 +87,11 @@ TD_DEVICE void lay_out(const Schedule& schedule, bool raw) {
 }
 
 // What is known about a row at compile time.
-template <Dtype kDtypeOfRow, class ScaleOfRow, bool kMayBeEdited>
+template <class ReaderOfRow, class ScaleOfRow, bool kMayBeEdited>
 struct View {
   using Scale = ScaleOfRow;
-  static constexpr Dtype kDtype = kDtypeOfRow;
+  using Reader = ReaderOfRow;
+  static constexpr Dtype kDtype = Reader::kDtype;
   static constexpr bool kEditable = kMayBeEdited;
 
   bool processed;  // after bans, bias and penalties, or before

@@ -121,22 +121,18 @@ TD_DEVICE float value_in_shortlist(int listed, int id) {
 template <class V>
 TD_DEVICE int collect_best(V view, float floor, int n, float guess) {
   constexpr int kLeastSought = 48;  // a longer list costs no more, and usually gives the drawn token's rank too
-  enum { kByGuess, kByBound, kExactly };
+  if (guess > floor) {
+    const int listed = collect(view, guess, 2 * kBlocksPerStep);
+    if (!TD_RARELY(listed < n)) return listed;
+    __syncthreads();
+  }
+  const Bound rough = bound(view, floor, greater(n, kLeastSought));
   TD_ROLLED
-  for (int way = guess > floor ? kByGuess : kByBound;; ++way) {
-    int last_id = INT32_MAX;
-    if (way == kByBound) {
-      const Bound rough = bound(view, floor, greater(n, kLeastSought));
-      floor = rough.floor;
-      if (rough.blocks > shared.team.capacity) continue;
-    } else if (TD_RARELY(way == kExactly)) {
-      const auto last = cut_at<uint32_t>(view, floor, n);
-      floor = last.value;
-      last_id = nth_tied_id(view, floor, n - last.above);
-    }
-    const bool guessing = way == kByGuess;
-    const int listed = collect(view, guessing ? guess : floor, guessing ? 2 * kBlocksPerStep : INT32_MAX, last_id);
-    if (guessing ? listed >= n : listed != kOverflow) return listed;
+  for (bool crowded = rough.blocks > shared.team.capacity;; crowded = true) {
+    const auto last = TD_RARELY(crowded) ? cut_at<uint32_t>(view, rough.floor, n) : Edge<uint32_t>{rough.floor, 0};
+    const int last_id = TD_RARELY(crowded) ? nth_tied_id(view, last.value, n - last.above) : INT32_MAX;
+    const int listed = collect(view, last.value, INT32_MAX, last_id);
+    if (listed != kOverflow) return listed;
     __syncthreads();
   }
 }
