@@ -48,7 +48,8 @@ def _gpu_limits(device: torch.device) -> tuple[float, float]:
 @functools.cache
 def _cache_filler(device: torch.device) -> Tensor:
     # Reading it also keeps the GPU busy while the host submits the graph.
-    return torch.rand(max(2**26, 4 * torch.cuda.get_device_properties(device).L2_cache_size), device=device)
+    roomy = torch.cuda.get_device_properties(device).total_memory >= 2**34
+    return torch.rand(2**28 if roomy else 2**26, device=device)
 
 
 @functools.cache

@@ -57,7 +57,7 @@ TD_DEVICE Cut cut_in_shortlist(V view, float floor, bool complete, Mass whole_ma
 // Finds as much of the cut as is cheap, or needed in any case. With `kExact`, the caller is going to settle it.
 template <bool kExact, class V>
 TD_DEVICE Cut narrow(V view, Mass whole_mass) {
-  constexpr int kFirstReach = 96, kSecondReach = 768;
+  constexpr int kFirstReach = 96, kSecondReach = 640;  // in blocks; 640 of a real row hold up to 1,800 tokens
   const Row& row = shared.row;
   const float least = row.least_kept<typename V::Scale>(view.max);
   const bool whole_row = row.top_p_on_whole_row, needs_reference = row.has_top_p && !whole_row;

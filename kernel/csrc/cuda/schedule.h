@@ -51,7 +51,7 @@ inline Plan plan(const Job& job, const Card& card, const Launch& launch) {
     cluster = choose_cluster(job, card, int64_t(requests) * columns);
     // Two thread blocks should fit a multiprocessor, so that one's tail overlaps the other's scan.
     const int half = card.max_shared / 2 - 3072;  // less the other block's static share
-    while (cluster < card.max_cluster && fixed_bytes(1) + summary(cluster) > half) ++cluster;
+    while (cluster < card.max_cluster && fixed_bytes(cluster) + summary(cluster) > half) ++cluster;
   }
   const bool spills = fixed_bytes(cluster) + summary(cluster) > card.max_shared;
   // Spilled summaries go in waves, so that the workspace does not grow with the batch.

@@ -122,7 +122,7 @@ template <class V>
 TD_DEVICE Bound bound(V view, float floor, int n) {
   const int row_blocks = (shared.row.vocab + kBlock - 1) >> 5;
   if (TD_RARELY(n >= row_blocks)) return {floor, row_blocks};
-  const auto found = select<uint32_t>(search_values(view, floor), n, 16 + n, [&](Bins bins) {
+  const auto found = select<uint32_t>(search_values(view, floor), n, lesser(16 + n, 96), [&](Bins bins) {
     for_each_quad(view, [&](int, const float (&maxima)[4]) {
       for (float max : maxima) {
         if (bins.covers(key_of(max))) bins.count(key_of(max));
