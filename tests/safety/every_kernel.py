@@ -42,9 +42,12 @@ def native_calls():
     noise, mask = dict(seed=1, position=2), rows.random_mask(len(ROUTES), VOCAB)
     for cluster, dtype in zip([1, 2, 3], rows.DTYPES, strict=True):
         arguments, schedule = batch(dtype), dict(cluster=cluster)
+        # Each dtype has four kernels: plain, with edits, and with details for unaligned and for aligned rows.
         yield sample, arguments | noise, schedule
+        yield sample, arguments | noise | dict(vocab_mask=mask), schedule
         mode = ["raw", "processed"][cluster == 2]
         yield sample, arguments | noise | EVERYTHING | dict(vocab_mask=mask, logprobs_mode=mode), schedule
+        yield sample, batch(dtype, vocab=VOCAB - VOCAB % 8) | noise | EVERYTHING | dict(vocab_mask=mask), schedule
     yield sample, batch(torch.bfloat16, ROUTES[2:8:3], 20_000) | noise | EVERYTHING, dict(cluster=16)
     yield sample, batch(torch.bfloat16, ROUTES[2:3], 2**20) | noise, dict(cluster=1)  # spills to a workspace
 
