@@ -9,7 +9,8 @@ from typing import Any
 
 from tokendraw_config import checks
 
-_SYNONYMS = {"min_new_tokens": "min_tokens", "sampling_seed": "seed"}
+SYNONYMS = {"min_new_tokens": "min_tokens", "sampling_seed": "seed"}
+_TRANSLATED = ("do_sample", "ignore_eos", "eos_token_id", "suppress_tokens", "bad_words_ids")
 
 # Other samplers' methods that we lack, each with the values that turn it off. Saved configs list many of them.
 _LACKING: dict[str, tuple[object, ...]] = {
@@ -59,12 +60,16 @@ _LACKING: dict[str, tuple[object, ...]] = {
 }
 
 
-def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Read a JSON file for `SamplingParams.from_dict`. UTF-8, -16 and -32 work, with or without a byte-order mark."""
+def read_json(path: str | os.PathLike[str]) -> Any:
     try:
-        settings = json.loads(Path(path).read_bytes())
+        return json.loads(Path(path).read_bytes())
     except ValueError as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from error
+
+
+def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Read a JSON file for `SamplingParams.from_dict`. UTF-8, -16 and -32 work, with or without a byte-order mark."""
+    settings = read_json(path)
     if not isinstance(settings, dict):
         raise checks.refusal(str(path), settings, 'a JSON object such as {"temperature": 0.7}')
     return settings
@@ -77,7 +82,9 @@ def translate_settings(settings: Mapping[str, Any], field_names: Sequence[str]) 
     given = {key: value for key, value in settings.items() if value is not None}
     keywords: dict[str, Any] = {}
     for key, value in given.items():
-        name = _SYNONYMS.get(key, key)
+        name = SYNONYMS.get(key, key)
+        if name in _TRANSLATED:
+            continue
         if name not in field_names:
             _refuse_if_it_samples(key, value, field_names)
         elif keywords.setdefault(name, value) is not value and keywords[name] != value:
@@ -101,7 +108,7 @@ def _refuse_if_it_samples(key: str, value: object, field_names: Sequence[str]) -
     if key in _LACKING and value not in _LACKING[key]:
         raise ValueError(f"{key}={value!r} is a sampling setting that tokendraw does not have; remove it")
     # Skipping "topP" or "temprature" as unrelated would silently sample from another distribution.
-    names = {_letters(name): name for name in field_names}
+    names = {_letters(name): name for name in (*field_names, *SYNONYMS, *_TRANSLATED)}
     if near := difflib.get_close_matches(_letters(str(key)), names, n=1, cutoff=0.93):
         raise ValueError(f"{key!r} is not a setting; did you mean {names[near[0]]!r}?")
 

@@ -59,6 +59,7 @@ def test_a_generation_config_that_spells_out_its_defaults():
         ({"eos_token_id": 2, "stop_token_ids": [3], "ignore_eos": True}, {"stop_token_ids": [3]}),
         ({"min_tokens": 2, "min_new_tokens": 2.0}, {"min_tokens": 2}),
         ({"do_sample": None, "logit_bias": None, "speed": 2, "top_n": 3, "min_pixels": 4}, {}),
+        ({"eos_token": "</s>", "bos_token_id": 1, "bad_words": [], "begin_suppress_tokens": []}, {}),
     ],
 )
 def test_other_spellings(settings, expected):
@@ -80,6 +81,10 @@ def test_other_spellings(settings, expected):
         {"Temperature": 0.5},
         {"topP": 0.5},
         {"top-k": 5},
+        {"doSample": False},
+        {"ignore-eos": True},
+        {"minNewTokens": 4},
+        {"suppress_token": [5]},
         {"min_tokens": 1, "min_new_tokens": 2},
     ],
     ids=str,

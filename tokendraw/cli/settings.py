@@ -1,10 +1,9 @@
 """Where `tokendraw generate` gets its settings: flags over a file, over the model's own, over a fallback."""
 
-import json
-from pathlib import Path
 from typing import Any
 
 from tokendraw_config import SamplingParams
+from tokendraw_config.settings import SYNONYMS, read_json
 
 Settings = dict[str, Any]
 
@@ -14,9 +13,8 @@ FALLBACK = {"temperature": 0.3, "top_p": 0.9}
 _FILTERS = ("temperature", "top_k", "top_p", "min_p")
 _SYNONYMS = {
     "max_tokens": ("max_completion_tokens", "max_new_tokens"),
-    "min_tokens": ("min_new_tokens",),
     "n": ("num_return_sequences",),
-    "seed": ("sampling_seed",),
+    **{name: (other,) for other, name in SYNONYMS.items()},
 }
 _SHOWN = (*_FILTERS, "repetition_penalty", "frequency_penalty", "presence_penalty")
 # Keys that ask for something which the command does not do, and what to use instead.
@@ -64,10 +62,7 @@ def describe(params: SamplingParams) -> str:
 
 def read_schema(path: str) -> Settings:
     """A JSON schema, bare or in the wrapping of OpenAI's `response_format`."""
-    try:
-        schema = json.loads(Path(path).read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is not valid JSON: {error}") from error
+    schema = read_json(path)
     # None of these keys means anything in a schema, so a wrapping left on would allow any output.
     for wrapping in ("response_format", "json_schema", "schema"):
         if isinstance(schema, dict) and isinstance(schema.get(wrapping), dict):
