@@ -63,6 +63,12 @@ class SamplingParams:
         return cls(**translate_settings(settings, [field.name for field in fields(cls)]))
 
 
+def check_params(params: object) -> SamplingParams:
+    if not isinstance(params, SamplingParams):
+        raise TypeError(f"params must be a SamplingParams (see its from_dict), got {type(params).__name__}")
+    return params
+
+
 class _FrozenBias(dict[int, float]):
     """Read-only like `MappingProxyType`, but it can be hashed, pickled and written as JSON."""
 

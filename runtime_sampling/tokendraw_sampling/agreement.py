@@ -12,10 +12,16 @@ from contextlib import contextmanager
 import torch
 import torch.distributed as dist
 
+from tokendraw_config import SamplingBackendConfig
 from tokendraw_sampling.process_groups import process_group_manager
 
 _REPORT_BYTES = 4096
 _FAILED = "failed: "
+
+
+def backend_facts(config: SamplingBackendConfig, backend_name: str) -> dict[str, object]:
+    """What the backends of a group must have in common: everything but the device."""
+    return {name: value for name, value in vars(config).items() if name != "device"} | {"backend": backend_name}
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import torch
 
 from tokendraw_config import DpSamplingRuntimeConfig, SamplingBackendConfig, SamplingParams
+from tokendraw_config.sampling_params import check_params
 from tokendraw_kernel import SamplingResult
 from tokendraw_sampling.batch import SamplingBatchInfo, Step, check_slots
 from tokendraw_sampling.batch_dp import BatchDp
@@ -43,7 +44,7 @@ class SamplingBackend(ABC):
         self.device = self.seeds.device
         wants_logprobs = config.enable_output_logprobs or config.num_top_logprobs > 0
         self._logprobs = config.num_top_logprobs if wants_logprobs else None
-        self._tp_sync = TpSync(config)
+        self._tp_sync = TpSync(config, type(self).__name__)
         self._batch_dp = BatchDp(config, type(self).__name__)
 
     @property
@@ -58,9 +59,7 @@ class SamplingBackend(ABC):
 
         To resume a request, in any slot, admit it with that seed and its output so far.
         """
-        if not isinstance(params, SamplingParams):
-            raise TypeError(f"params must be a SamplingParams (see its from_dict), got {type(params).__name__}")
-        self._check_supported(params)
+        self._check_supported(check_params(params))
         return self._pool.admit(slot, params, prompt_ids, output_ids)
 
     def prepare_step(self, slots: torch.Tensor) -> None:  # noqa: B027
@@ -124,6 +123,7 @@ class SamplingBackend(ABC):
             return _uncompiled(self._run)(step, logits_output, commit)
         plan = getattr(logits_output, "logits_layout_plan", None)
         if plan is None:
+            self._tp_sync.confirm_setup()  # first, or a rank with less capacity would raise alone
             step.check(self.config, self.device)
             result = self._tp_sync(self._draw(step))
         else:

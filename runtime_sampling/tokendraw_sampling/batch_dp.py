@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from tokendraw_config import DpSamplingRuntimeConfig, LogitsLayoutPlan, SamplingBackendConfig
 from tokendraw_kernel import SamplingResult
-from tokendraw_sampling.agreement import agreement
+from tokendraw_sampling.agreement import agreement, backend_facts
 from tokendraw_sampling.batch import Step
 from tokendraw_sampling.packing import pack, unpack
 from tokendraw_sampling.process_groups import process_group_manager
@@ -67,9 +67,9 @@ class BatchDp:
                 f"num_tokens_per_req must be at most max_draft_tokens_per_req={config.max_draft_tokens_per_req}, "
                 f"got {runtime.num_tokens_per_req}"
             )
-        shared = {name: value for name, value in vars(config).items() if name != "device"}
+        shared = backend_facts(config, self._backend_name)
         shared |= {f"dp_{name}": value for name, value in vars(runtime).items() if name not in ("device", "topology")}
-        return shared | {"backend": self._backend_name, "skip_all_gather": topology.skip_all_gather}
+        return shared | {"skip_all_gather": topology.skip_all_gather}
 
     def _check_plan(self, step: Step, plan: LogitsLayoutPlan) -> None:
         if step.row_starts is not None:

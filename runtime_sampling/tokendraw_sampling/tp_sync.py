@@ -4,27 +4,35 @@ import torch.distributed as dist
 
 from tokendraw_config import SamplingBackendConfig
 from tokendraw_kernel import SamplingResult
-from tokendraw_sampling.agreement import agreement
+from tokendraw_sampling.agreement import agreement, backend_facts
 from tokendraw_sampling.packing import pack, unpack
 from tokendraw_sampling.process_groups import process_group_manager
-
-_FIELDS_THAT_SHAPE_RESULTS = ("vocab_size", "enable_output_logprobs", "num_top_logprobs", "logprobs_mode", "max_kept")
 
 
 class TpSync:
     """Keeps ranks on the same tokens even where their logits differ in the last bit. One broadcast a step."""
 
-    def __init__(self, config: SamplingBackendConfig) -> None:
-        self._ranks = config.tp_group if config.enable_tp_sync and config.tp_group else ()
-        self._unconfirmed = {name: getattr(config, name) for name in _FIELDS_THAT_SHAPE_RESULTS}
+    def __init__(self, config: SamplingBackendConfig, backend_name: str) -> None:
+        group = config.tp_group or ()
+        self._ranks = group if config.enable_tp_sync and len(group) > 1 else ()
+        self._unconfirmed = backend_facts(config, backend_name) if self._ranks else {}
 
-    def __call__(self, result: SamplingResult) -> SamplingResult:
-        if len(self._ranks) < 2:
-            return result
-        if self._unconfirmed:  # at the first step, because a backend may be made before its group is
+    def confirm_setup(self) -> None:
+        """Compare configs, once. It waits for the first step, because a backend may be made before its group is."""
+        if not self._unconfirmed:
+            return
+        try:
             with agreement(self._ranks) as facts:
                 facts.update(self._unconfirmed)
-            self._unconfirmed = {}
+        except RuntimeError as error:
+            raise RuntimeError(
+                f"enable_tp_sync needs all of ranks {self._ranks} to have it on and to take this step: {error}"
+            ) from error
+        self._unconfirmed = {}
+
+    def __call__(self, result: SamplingResult) -> SamplingResult:
+        if not self._ranks:
+            return result
         packed = pack(result)
         if len(packed):
             dist.broadcast(packed, src=self._ranks[0], group=process_group_manager.get_process_group(self._ranks))

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 import torch
@@ -73,6 +74,48 @@ def every_mistake(rank):
 
 def test_every_rank_raises_and_the_next_step_works(device):
     assert run_ranks(2, every_mistake, device=device) == [[[1, 1]] * 3] * 2
+
+
+# With the last two, rank 1 would refuse the step by itself and leave rank 0 waiting.
+DIFFERENT_CONFIGS = [
+    {"filter_order": "joint"},
+    {"random_seed": 1},
+    {"max_req_pool_size": 4},
+    {"max_bs": 1},
+    {"vocab_size": 9},
+]
+
+
+def all_gather_step(rank, **config):
+    backend = make_backend(**{"vocab_size": V, "device": rank.device, "tp_group": rank.group} | config)
+    return step(backend, [0, 1], peaked([3, 5], V)).tokens.tolist()
+
+
+def every_difference(rank):
+    for config in DIFFERENT_CONFIGS:
+        ((name, value),) = config.items()
+        with pytest.raises(ValueError, match=f"rank 0 has {name}=.*; rank 1 has {name}={value}$"):
+            all_gather_step(rank, **config if rank.index == 1 else {})
+    return all_gather_step(rank)
+
+
+def test_the_all_gather_path_compares_whole_configs(device):
+    assert run_ranks(2, every_difference, device=device) == [[3, 5]] * 2
+
+
+def sync_alone(rank):
+    store = dist.group.WORLD.get_group_store()
+    if rank.index == 1:
+        all_gather_step(rank, enable_tp_sync=False)
+        store.wait(["gave up"], timedelta(seconds=60))
+        return
+    with pytest.raises(RuntimeError, match="enable_tp_sync.*Timed out"):
+        all_gather_step(rank)
+    store.set("gave up", "")
+
+
+def test_a_rank_that_syncs_alone_is_told_why_it_waited():
+    run_ranks(2, sync_alone, timeout=5)
 
 
 def lose_a_rank(rank, how):
