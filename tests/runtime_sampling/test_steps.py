@@ -149,6 +149,13 @@ def test_greedy_takes_the_lowest_id_on_a_tie(make, params, greedy):
     assert step(backend, [0, 1], [row] * 4, [[0, 1], [0, 2]], greedy=greedy).tokens.tolist() == [[1, 1], [1, -1]]
 
 
+def test_greedy_ends_exactly_at_the_least_temperature(make):
+    least = torch.tensor(1e-5)
+    for temperature, logprob in [(least.nextafter(torch.tensor(0.0)), 0.0), (least, -math.log(4))]:
+        result = step(make(4, {"temperature": temperature}, enable_output_logprobs=True), [0], torch.zeros(1, 4))
+        assert result.logprob.item() == pytest.approx(logprob, abs=1e-4)
+
+
 @pytest.mark.parametrize("temperature", [1e-4, 1e4])
 def test_extreme_logits_do_not_overflow(make, temperature):
     result = step(make(2, {"temperature": temperature}), range(16), [[-3e38, 3e38]] * 16)
