@@ -12,6 +12,7 @@ from tokendraw_config import DpSamplingRuntimeConfig, LogitsLayoutPlan
 from tokendraw_execution.context import ForwardMode
 from tokendraw_kernel import SamplingResult
 from tokendraw_sampling import LogitsExchange, gather_vocab_shards
+from tokendraw_sampling.batch_dp import padded_rows
 
 
 class LMHead(Protocol):
@@ -113,9 +114,7 @@ class LogitsProcessor(torch.nn.Module):
         if metadata.forward_mode is ForwardMode.EXTEND and metadata.extend_seq_lens is not None:
             hidden_states = hidden_states[metadata.extend_seq_lens.cumsum(0) - 1]
         if plan is not None and not self.sharded:
-            rows = plan.rows_of(self.tp_rank)
-            own = hidden_states[rows]
-            hidden_states = functional.pad(own, (0, 0, 0, rows.stop - rows.start - len(own)))
+            hidden_states = padded_rows(hidden_states, plan.rows_of(self.tp_rank), fill=0)
 
         logits = self._apply_head(hidden_states, lm_head)
         if plan is not None and self._exchange is not None:

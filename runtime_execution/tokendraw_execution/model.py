@@ -8,7 +8,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tokendraw_execution.attention import KVPool, transformers_attention
@@ -16,6 +15,7 @@ from tokendraw_execution.context import Batch, ForwardContext, ForwardMode
 from tokendraw_execution.extras import require
 from tokendraw_execution.logits_processor import LMHead, LogitsMetadata, LogitsProcessor, LogitsProcessorOutput
 from tokendraw_sampling import process_group_manager
+from tokendraw_sampling.batch_dp import padded_rows
 
 # Plain causal attention, and no branch on a tensor's value in the forward pass.
 MODEL_TYPES = ("cohere", "gemma", "gpt2", "granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3")
@@ -46,6 +46,7 @@ def context_length(config: Any) -> int:
 @dataclass(frozen=True)
 class _HeadShard:
     weight: Tensor
+    bias: Tensor | None
 
 
 class CausalLM(torch.nn.Module):
@@ -68,7 +69,10 @@ class CausalLM(torch.nn.Module):
             process_group_manager.init_process_group(self.tp_group)
             rank, size = self.tp_group.index(dist.get_rank()), len(self.tp_group)
             del self.lm_head  # torch will not replace a submodule by a plain object
-            self.lm_head = _shard(head.weight.detach(), rank, size)
+            bias = getattr(head, "bias", None)
+            self.lm_head = _HeadShard(
+                _shard(head.weight, rank, size), None if bias is None else _shard(bias, rank, size)
+            )
             self.logits_processor = LogitsProcessor(self.config, tp_rank=rank, tp_size=size, tp_group=self.tp_group)
 
     @property
@@ -103,10 +107,9 @@ class CausalLM(torch.nn.Module):
         return hidden_states
 
 
-def _shard(weight: Tensor, rank: int, size: int) -> _HeadShard:
-    rows = math.ceil(len(weight) / size)
-    own = weight[rank * rows : (rank + 1) * rows]
-    return _HeadShard(own if len(own) == rows else functional.pad(own, (0, 0, 0, rows - len(own))))
+def _shard(whole: Tensor, rank: int, size: int) -> Tensor:
+    rows = math.ceil(len(whole) / size)
+    return padded_rows(whole.detach(), slice(rank * rows, (rank + 1) * rows), fill=0)
 
 
 class ExtensibleLM(torch.nn.Module):

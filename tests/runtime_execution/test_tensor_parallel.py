@@ -1,7 +1,8 @@
 import pytest
+import torch
 
 from tests.ranks import run_ranks
-from tests.runtime_execution.models import PROMPTS, complete, drafter_options, new_runner, tiny_model, tokens_of
+from tests.runtime_execution.models import PROMPTS, VOCAB, complete, drafter_options, new_runner, tiny_model, tokens_of
 from tokendraw_config import SamplingParams
 
 # (drafter, dp_sampling)
@@ -35,3 +36,13 @@ def test_ranks_that_share_the_head_give_one_processs_output(kind, size):
             assert completion.logprobs == pytest.approx(alone.logprobs, abs=1e-3)
         for other in others:  # the last request brought no seed
             assert list(map(vars, other[index])) == list(map(vars, completions))
+
+
+def decode_with_a_biased_head(rank):
+    model = tiny_model()
+    model.lm_head.bias = torch.nn.Parameter(100 * torch.eye(VOCAB)[VOCAB - 2])
+    return tokens_of(complete(new_runner(model, tp_group=rank.group), PROMPTS[:1], SamplingParams(), max_tokens=3))
+
+
+def test_a_sharded_head_keeps_its_bias():
+    assert run_ranks(2, decode_with_a_biased_head) == [[[VOCAB - 2] * 3]] * 2
