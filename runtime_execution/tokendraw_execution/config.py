@@ -25,10 +25,13 @@ class RunnerConfig:
         checked = {
             "max_batch_size": checks.integer("max_batch_size", self.max_batch_size, 1),
             "max_length": checks.integer("max_length", self.max_length, 2),
+            "draft_lookup": checks.flag("draft_lookup", self.draft_lookup),
             "draft_tokens": checks.integer("draft_tokens", self.draft_tokens, 1, MAX_DRAFT_TOKENS - 1),
             "logprobs": None
             if self.logprobs is None
             else checks.integer("logprobs", self.logprobs, 0, MAX_TOP_LOGPROBS),
+            "dp_sampling": checks.flag("dp_sampling", self.dp_sampling),
+            "cuda_graphs": checks.flag("cuda_graphs", self.cuda_graphs),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)

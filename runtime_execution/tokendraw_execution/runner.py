@@ -4,9 +4,11 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from tokendraw_config import SamplingParams, checks
+from tokendraw_config.sampling_params import check_params
 from tokendraw_execution.config import RunnerConfig
 from tokendraw_execution.cuda_graph import Outputs
 from tokendraw_execution.decoder import Decoder
@@ -28,7 +30,8 @@ class Runner:
         self, model: ExtensibleLM, config: RunnerConfig | None = None, *, draft_model: ExtensibleLM | None = None
     ) -> None:
         self.config = config or RunnerConfig()
-        self._decoder = Decoder(model, self.config, draft_model)
+        with torch.inference_mode(False):  # so that a later step may write to its buffers outside inference mode
+            self._decoder = Decoder(model, self.config, draft_model)
         self._device = self._decoder.device
         self._vocab_size = self._decoder.backend.config.vocab_size
         self._run_ahead = self._device.type == "cuda"
@@ -57,8 +60,9 @@ class Runner:
             raise ValueError(f"the prompt has {len(prompt)} tokens; it needs 1 to {limit - 1}")
         if bad := [token for token in prompt if not 0 <= token < self._vocab_size]:
             raise ValueError(f"the prompt holds token {bad[0]}; ids run from 0 to {self._vocab_size - 1}")
+        params = SamplingParams() if params is None else check_params(params)
         matcher = None if grammar is None else grammar.new_matcher()
-        request = Request(Completion(prompt), params or SamplingParams(), min(max_tokens, limit - len(prompt)), matcher)
+        request = Request(Completion(prompt), params, min(max_tokens, limit - len(prompt)), matcher)
         self._waiting.append(request)
         return request.completion
 

@@ -134,6 +134,19 @@ def test_a_bad_request_is_refused_when_submitted(prompt, max_tokens, message):
     assert not runner.busy
 
 
+def test_a_dict_of_settings_is_refused_when_submitted():
+    runner = new_runner(tiny_model())
+    with pytest.raises(TypeError, match="from_dict"):
+        runner.submit([1], {"temperature": 0})
+    assert not runner.busy
+
+
+@pytest.mark.parametrize("field", ["draft_lookup", "dp_sampling", "cuda_graphs"])
+def test_a_switch_must_be_true_or_false(field):
+    with pytest.raises(ValueError, match=f"{field} must be true or false, got 'false'"):
+        RunnerConfig(**{field: "false"})
+
+
 def test_bad_set_ups_are_refused():
     model = ExtensibleLM(tiny_model())
     with pytest.raises(ValueError, match="one drafter"):
