@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from tokendraw_config import SamplingParams, checks
+from tokendraw_config.sampling_params import check_params
 from tokendraw_execution.config import RunnerConfig
 from tokendraw_execution.detokenizer import Detokenizer
 from tokendraw_execution.grammar import JsonGrammar
@@ -82,7 +83,9 @@ class Generator:
         """
         n = checks.integer("n", n, 1)
         max_tokens = checks.integer("max_tokens", max_tokens, 1)
-        params = params or SamplingParams.from_dict(self.default_settings | {"ignore_eos": ignore_eos})
+        if params is None:
+            params = SamplingParams.from_dict(self.default_settings | {"ignore_eos": ignore_eos})
+        check_params(params)
         if not ignore_eos:
             params = replace(
                 params, stop_token_ids=tuple(dict.fromkeys([*params.stop_token_ids, *self._stop_tokens()]))
@@ -134,7 +137,8 @@ class Generator:
         """A config may keep its class's default id after the vocabulary has shrunk, so not every id is real."""
         ends = self.model.generation_config.eos_token_id
         ends = ends if isinstance(ends, list) else [ends]
-        known = [token for token in (*ends, self.tokenizer.eos_token_id) if token is not None]
+        given = [token for token in (*ends, self.tokenizer.eos_token_id) if token is not None]
+        known = checks.integers("the model's eos_token_id", given)
         return [token for token in dict.fromkeys(known) if 0 <= token < self.model.config.vocab_size]
 
     def _encode(self, prompt: str, chat: bool) -> list[int]:

@@ -17,8 +17,9 @@ from tokendraw_kernel import current_platform
 def choose_device(name: str | torch.device | None) -> torch.device:
     """The named device if we can use it; by default the GPU, if there is one."""
     platform = current_platform()
+    default = "cuda" if platform.is_nvidia else "cpu"
     try:
-        device = torch.device(name or ("cuda" if platform.is_nvidia else "cpu"))
+        device = torch.device(default if name is None else name)
     except RuntimeError:
         device = None
     if device is None or device.type not in ("cpu", "cuda"):
@@ -42,14 +43,11 @@ def load(name: str, device: torch.device, dtype: torch.dtype | None) -> tuple[An
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers makes up when the files are missing
             raise FileNotFoundError("it has no tokenizer")
-        # transformers would silently skip a file that it cannot parse, one with a byte-order mark for instance.
-        file = Path(name, "generation_config.json")
-        settings = transformers.GenerationConfig.from_dict(read_settings(file)) if file.is_file() else None
         precision = dtype or (torch.float32 if device.type == "cpu" else "auto")
         model, report = transformers.AutoModelForCausalLM.from_pretrained(
             name,
             config=config,
-            generation_config=settings,
+            generation_config=_generation_config(transformers, name),
             dtype=precision,
             trust_remote_code=False,
             output_loading_info=True,
@@ -57,6 +55,17 @@ def load(name: str, device: torch.device, dtype: torch.dtype | None) -> tuple[An
     if missing := sorted(report["missing_keys"]):  # transformers would make them up at random
         raise OSError(f"cannot load model {name!r}: its checkpoint lacks {missing[0]}")
     return model.to(device), tokenizer
+
+
+def _generation_config(transformers: Any, name: str) -> Any:
+    """Read here, since transformers silently skips a file that it cannot parse, such as one with a byte-order mark."""
+    try:
+        file = transformers.utils.cached_file(name, "generation_config.json")
+    except OSError:  # the model has none
+        return None
+    settings = read_settings(file)
+    settings.pop("_from_model_config", None)  # with it, transformers drops keys that it lacks, like presence_penalty
+    return transformers.GenerationConfig.from_dict(settings)
 
 
 @contextmanager

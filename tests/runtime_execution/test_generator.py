@@ -2,6 +2,7 @@ import itertools
 from pathlib import Path
 
 import pytest
+import torch
 import transformers
 
 from tests.runtime_execution.models import EOS, save_tiny_model, tiny_model, tokens_of, transformers_greedy
@@ -52,6 +53,30 @@ def test_an_abandoned_stream_does_not_disturb_the_next_call(generator):
     next(abandoned), next(abandoned)
     assert tokens_of(generator.generate("b", max_tokens=6)) == tokens_of(expected)
     assert len(list(abandoned)[-1][0].tokens) == 6
+
+
+def test_a_call_in_inference_mode_does_not_spoil_the_next_outside_it(generator):
+    generator.close()
+    with torch.inference_mode():
+        expected = generator.generate("a", max_tokens=3)
+    assert tokens_of(generator.generate("a", max_tokens=3)) == tokens_of(expected)
+
+
+@pytest.mark.parametrize("params", [{}, {"temperature": 0}])
+def test_a_dict_of_settings_is_refused(generator, params):
+    with pytest.raises(TypeError, match="from_dict"):
+        generator.generate("a", params)
+
+
+def test_the_models_file_may_hold_settings_that_transformers_lacks(tmp_path):
+    folder, file = save_tiny_model(tmp_path), tmp_path / "generation_config.json"
+    file.write_text('{"_from_model_config": true, "allowed_token_ids": [7]}')
+    assert Generator(folder, device="cpu").generate("a", max_tokens=3)[0].tokens == [7, 7, 7]
+    file.unlink()
+    assert Generator(folder, device="cpu").default_settings["eos_token_id"] == [EOS]
+    file.write_text('{"eos_token_id": "</s>"}')
+    with pytest.raises(ValueError, match="eos_token_id .* '</s>'"):
+        Generator(folder, device="cpu").generate("a")
 
 
 def test_models_that_cannot_be_used_are_refused(tmp_path):
