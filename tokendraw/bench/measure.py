@@ -16,6 +16,7 @@ from tokendraw.bench.report import OURS, Measurement, Report
 from tokendraw.bench.rivals import flashinfer_routes, torch_routes
 from tokendraw.bench.timing import Call, calls_per_round, microseconds, read_once_microseconds
 from tokendraw.bench.workloads import WORKLOADS
+from tokendraw_execution.loading import choose_device
 
 
 def describe_machine(device: torch.device) -> str:
@@ -25,10 +26,8 @@ def describe_machine(device: torch.device) -> str:
 
 
 def pick_device(name: str | None) -> torch.device:
-    """The device of that name, or by default the GPU if there is one."""
-    if name == "cuda" and not torch.cuda.is_available():
-        raise ValueError("--device is cuda, but torch sees no GPU")
-    return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    """The device of that name, or by default the GPU if our kernels run on it."""
+    return choose_device(name)
 
 
 class Bench:
