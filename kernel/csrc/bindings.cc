@@ -3,6 +3,7 @@
 #include <pybind11/pybind11.h>
 
 #include "common/noise.h"
+#include "common/request.h"
 #include "cpu/api.h"
 #include "cuda/api.h"
 #include "cuda/layout.h"
@@ -113,6 +114,8 @@ PYBIND11_MODULE(_C, module) {
   module.def("commit_cuda", entry(cuda::commit));
   module.def("cuda_problem", cuda::problem);
 #endif
+  module.attr("LEAST_TEMPERATURE") = kLeastTemperature;
+  module.attr("SEED_STEP") = kSeedStep;
   module.def("renorm_workspace_bytes", cuda::renorm_workspace_bytes);
   module.def("noise", token_noise);
   module.def("philox", [](uint64_t seed, uint64_t position, uint32_t index, uint32_t purpose) {

@@ -21,6 +21,11 @@ def crowded(noise):
     return noise + 12 * ((ids - noise.argmax(1, keepdim=True)).abs() < 150)
 
 
+def striped(noise):
+    """Blocks of 32 tokens take six levels in turn, so a sample of evenly spaced blocks can mislead either way."""
+    return 0.5 * noise + 3 * noise[:, torch.arange(noise.shape[1], device=noise.device) // 32 % 6]
+
+
 def extreme(noise, dtype):
     info = torch.finfo(dtype)
     return pick(noise, [info.max, info.min, info.max / 2, info.tiny, -info.tiny, 1.0, 0.0, -math.inf])
@@ -38,6 +43,7 @@ KINDS = {
     "tied": lambda noise, dtype: (2 * noise).round(),
     "plateau": lambda noise, dtype: 8.0 * (noise == noise.amax(1, keepdim=True)),
     "crowded": lambda noise, dtype: crowded(noise),
+    "striped": lambda noise, dtype: striped(noise),
     "mostly_banned": lambda noise, dtype: noise.where(noise > noise.amax(1, keepdim=True) - 0.4, -math.inf),
     "half_banned": lambda noise, dtype: (3 * noise).where(pick(noise, [0, 1]) > 0, -math.inf),
     "far_negative": lambda noise, dtype: 4 * noise - 3000,

@@ -85,6 +85,31 @@ def test_batch_sizes(requests):
     report(mismatches(sample, arguments, clusters=()) + mismatches(sample, arguments | OUTPUTS["raw_top"], clusters=()))
 
 
+def more_than_a_wave(extra):
+    return 2 * torch.cuda.get_device_properties().multi_processor_count + extra
+
+
+def test_long_rows_left_over_from_the_last_wave():
+    requests = more_than_a_wave(7)
+    arguments = dict(logits=rows.make("peaked", requests, 50_257, torch.bfloat16), **rows.settings(requests))
+    cuts = dict(probs=arguments["logits"].float().softmax(1), top_ks=arguments["top_k"], top_ps=arguments["top_p"])
+    found = mismatches(sample, arguments | OUTPUTS["raw_top"], clusters=())
+    report(found + mismatches(fused_topk_topp_renorm, cuts, clusters=()))
+
+
+@pytest.mark.parametrize("kind", ["peaked", "flat", "striped", "tied"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_cuts_of_every_width(kind, dtype):
+    """From lists that one thread block sorts at once, through longer ones, to bands that outgrow shared memory."""
+    count, found = 96, []
+    arguments = dict(logits=rows.make(kind, count, 50_257, dtype), seed=1, position=2)
+    top_k, top_p = torch.logspace(2, 4.6, count).long(), 1 - torch.logspace(-0.3, -3, count)
+    for cuts in (dict(top_k=top_k), dict(top_p=top_p), dict(top_k=top_k, top_p=top_p.flip(0))):
+        for outputs in ({}, dict(logprobs=0), dict(max_kept=600), dict(max_kept=2000)):
+            found += mismatches(sample, arguments | cuts | outputs, clusters=[1, 5], label=f"{list(cuts)} {outputs}")
+    report(found)
+
+
 @pytest.mark.parametrize("layout", ["chain", "tree", "packed"])
 @pytest.mark.parametrize(("vocab", "n"), [(5, 128), (1003, 7), (50_257, 4)])
 @pytest.mark.parametrize("dtype", rows.DTYPES, ids=str)
@@ -101,9 +126,31 @@ def test_verify(layout, vocab, n, dtype):
     report(found)
 
 
-def test_verify_on_more_requests_than_the_card_runs_at_once():
-    arguments = speculation.speculative_call(rows.make("peaked", 2400, 5000, torch.bfloat16), 4, logprobs=1)
+@pytest.mark.parametrize("layout", ["chain", "tree", "packed"])
+@pytest.mark.parametrize("logprobs", [None, 1])
+@pytest.mark.parametrize(("requests", "n"), [(600, 4), (30, 80)])
+def test_verify_on_more_rows_than_the_card_runs_at_once(layout, logprobs, requests, n):
+    """Late rows are skipped if they follow a rejection."""
+    logits = rows.make("peaked", requests * n, 5000, torch.bfloat16)
+    arguments = speculation.speculative_call(logits, n, tree=layout == "tree", logprobs=logprobs)
+    if layout == "packed":
+        arguments = speculation.packed(arguments, torch.arange(requests) * 7 % (n + 1))
     report(mismatches(verify, arguments, clusters=[1, 2, 3]))
+
+
+def test_a_replayed_verify_does_not_take_old_tokens_for_rejections():
+    n = 8
+    logits = rows.make("peaked", more_than_a_wave(8) // n * n, 5000, torch.bfloat16).cuda()
+    right = logits.argmax(1).view(-1, n).roll(1, 1)
+    candidates = (right + 1) % 5000
+    verify(logits, candidates, temperature=0)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = verify(logits, candidates, temperature=0, seed=0, position=0)
+    graph.replay()
+    assert (result.accept_length == 1).all()
+    candidates.copy_(right)
+    graph.replay()
+    assert torch.equal(result.tokens.flatten(), logits.argmax(1).int())
 
 
 @pytest.mark.parametrize("vocab", [3, 1003, 50_257])

@@ -23,6 +23,10 @@ ROUTES = [
     ("flat", 1.0, 5000, 0.5, 0.001),
     ("flat", 1.0, 0, 1e-4, 0.0),
     ("broad", 1.0, 200, 0.9, 0.0),
+    ("broad", 1.0, 400, 0.9, 0.0),
+    ("striped", 1.0, 0, 0.95, 0.0),
+    ("striped", 1.0, 2000, 0.9, 0.0),
+    ("nearly_equal", 1.0, 4000, 0.9, 0.0),
     ("all_equal", 1.0, 20, 0.9, 0.0),
     ("ascending", 1.0, 1000, 1.0, 0.0),
     ("mostly_banned", 1.0, 50, 0.9, 0.0),
@@ -41,24 +45,25 @@ def native_calls():
     """(function, arguments, schedule)"""
     noise, mask = dict(seed=1, position=2), rows.random_mask(len(ROUTES), VOCAB)
     for cluster, dtype in zip([1, 2, 3], rows.DTYPES, strict=True):
-        arguments, schedule = batch(dtype), dict(cluster=cluster)
-        # Each dtype has four kernels: plain, with edits, and with details for unaligned and for aligned rows.
-        yield sample, arguments | noise, schedule
-        yield sample, arguments | noise | dict(vocab_mask=mask), schedule
-        mode = ["raw", "processed"][cluster == 2]
-        yield sample, arguments | noise | EVERYTHING | dict(vocab_mask=mask, logprobs_mode=mode), schedule
-        yield sample, batch(dtype, vocab=VOCAB - VOCAB % 8) | noise | EVERYTHING | dict(vocab_mask=mask), schedule
+        # Each dtype has six kernels: plain, with edits and with details, for unaligned and for aligned rows.
+        for vocab, mode in [(VOCAB, "processed"), (VOCAB - VOCAB % 8, "raw")]:
+            arguments, schedule = batch(dtype, vocab=vocab) | noise, dict(cluster=cluster)
+            yield sample, arguments, schedule
+            yield sample, arguments | dict(vocab_mask=mask), schedule
+            yield sample, arguments | EVERYTHING | dict(vocab_mask=mask, logprobs_mode=mode), schedule
     yield sample, batch(torch.bfloat16, ROUTES[2:8:3], 20_000) | noise | EVERYTHING, dict(cluster=16)
     yield sample, batch(torch.bfloat16, ROUTES[2:3], 2**20) | noise, dict(cluster=1)  # spills to a workspace
+    # More rows than a card runs at once: some start late, and skip what follows a rejection.
+    yield verify, speculation.speculative_call(rows.make("peaked", 400, 64), 4, tree=True), {}
 
     arguments = batch(torch.float32)
     yield score, arguments | dict(token_ids=torch.tensor([[0, VOCAB - 1, -1]] * len(ROUTES))), dict(cluster=2)
     cuts = dict(top_ks=arguments["top_k"], top_ps=arguments["top_p"])
-    for cluster, width in [(2, VOCAB - VOCAB % 8), (1, VOCAB)]:  # aligned rows are written with wider stores
+    for cluster, width in [(2, VOCAB - VOCAB % 8), (1, VOCAB)]:  # renormalising has two kernels
         schedule = dict(cluster=cluster)
         yield fused_topk_topp_renorm, cuts | dict(probs=arguments["logits"][:, :width].softmax(1)), schedule
         tree = speculation.speculative_call(arguments["logits"], 4, tree=True, seed=19, logprobs=2)
-        yield verify, speculation.packed(tree, torch.tensor([4, 0, 3])), schedule
+        yield verify, speculation.packed(tree, torch.tensor([4, 0, 3, 1])), schedule
         logits = rows.make("peaked", 6, 1003)
         yield *random_calls.decode_call(random_calls.Dice(cluster), logits, n=cluster), schedule
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/load.cuh"
+#include "cuda/waves.cuh"
 
 namespace tokendraw::cuda {
 
@@ -56,6 +57,9 @@ TD_DEVICE Scan begin_row(const Job& job, const Schedule& schedule, int index, in
   await_earlier_kernels();
   scan.load();
   admit_next_kernel();
+  if (TD_RARELY(schedule.skips_rejected) && uniform_warp() == 0) {
+    if (follows_rejection(job, request, column) && lane() == 0) shared.rejected = true;
+  }
   __syncthreads();
   return scan;
 }

@@ -37,7 +37,7 @@ TD_DEVICE int race(V view, Cut cut, Mass whole_mass, bool has_luck) {
   for (Luck luck = Luck::of_row(); !has_luck && !luck.done();) luck.draw_some();
   // The winner's score grows with the kept mass, of which only top-p gives a floor.
   const bool only_top_p = !shared.row.top_k && shared.row.min_p == 0.0f;
-  const Mass known_mass = !only_top_p ? 0 : cut.mass_limit ? cut.mass_limit : shared.row.filtered ? 0 : whole_mass;
+  const Mass known_mass = !shared.row.filtered ? whole_mass : only_top_p && !kSettled ? cut.mass_limit : cut.kept_mass;
 
   TD_ROLLED
   for (int tries = 0; !kSettled && tries < kTries; ++tries) {
@@ -59,7 +59,7 @@ TD_DEVICE int race(V view, Cut cut, Mass whole_mass, bool has_luck) {
     const KeptSet betters = tally(view, just_above(processed_value<V>(token)), cut.mass_limit);
     if (cut.admits(betters.count, betters.mass)) return token;
     cut.floor = betters.floor;
-    if (tries == kTries) settle<false>(view, cut);
+    if (tries == kTries) settle(view, cut);
   }
 }
 

@@ -16,22 +16,23 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   using Scan = std::conditional_t<kDetailed, FullScan<Reader>, PlainScan<Reader>>;
   const int index = request_of(schedule), column = int(blockIdx.y);
   Scan scan = begin_row<Scan>(job, schedule, index, column);
-  const Outcome outcome = TD_RARELY(shared.presence != Presence::kLive) ? Outcome::without_row(shared.presence)
-                                                                        : draw_row<Reader, kLevel>(job, scan);
+  if (!kDetailed && TD_RARELY(schedule.stagger_ns)) stagger(schedule);
+  const Outcome outcome = TD_RARELY((shared.presence != Presence::kLive) | shared.rejected)
+                              ? Outcome::without_row(shared.presence)
+                              : draw_row<Reader, kLevel>(job, scan);
   if (shared.team.member == 0) write_outcome<kDetailed>(job, block_crew(), index, column, outcome);
+}
+
+template <class Reader>
+RowKernel draw_kernel_at_level(const Job& job) {
+  if (job.task == Task::kScore || job.needs_kept_set()) return draw_kernel<Reader, Level::kDetailed>;
+  return job.mask.data || job.batch.slots ? draw_kernel<Reader, Level::kEdited> : draw_kernel<Reader, Level::kPlain>;
 }
 
 template <Dtype kDtype>
 RowKernel draw_kernel_for(const Job& job) {
-  using Any = Reader<kDtype>;
-  if (job.task != Task::kScore && !job.needs_kept_set()) {
-    return job.mask.data || job.batch.slots ? draw_kernel<Any, Level::kEdited> : draw_kernel<Any, Level::kPlain>;
-  }
-  // Only the longest kernel gains from leaving out the code for unaligned rows.
-  const Matrix& logits = job.logits;
-  const bool aligned =
-      (reinterpret_cast<uintptr_t>(logits.data) | logits.stride) % 16 == 0 && logits.vocab % kGroup == 0;
-  return aligned ? draw_kernel<Reader<kDtype, true>, Level::kDetailed> : draw_kernel<Any, Level::kDetailed>;
+  return is_aligned(job.logits) ? draw_kernel_at_level<Reader<kDtype, true>>(job)
+                                : draw_kernel_at_level<Reader<kDtype, false>>(job);
 }
 
 }  // namespace tokendraw::cuda

@@ -1,7 +1,8 @@
 // Top-k, top-p and min-p on the GPU. Each is a floor on the value. An ordinary row finds it in the shortlist; the
-// others select over the row itself.
+// others cut through the row itself.
 #pragma once
 
+#include "cuda/row_mass.cuh"
 #include "cuda/shortlist.cuh"
 
 namespace tokendraw::cuda {
@@ -13,6 +14,7 @@ struct Cut {
   int listed;  // the shortlist has this many tokens, the kept set among them; or kOverflow
   int count_limit;
   Mass mass_limit;
+  Mass kept_mass = 0;  // if it came out along the way
 
   TD_DEVICE bool settled() const { return !count_limit && !mass_limit; }
   TD_DEVICE bool admits(int betters, Mass their_mass) const {
@@ -21,6 +23,7 @@ struct Cut {
 };
 
 constexpr int kQuickList = 256;  // up to here, listing is quicker than drawing first and checking afterwards
+constexpr int kLongList = 576;   // and up to here, quicker than cutting through the row
 
 // Fails, with kOverflow, if the tokens from `floor` up do not fit, or if the nucleus may reach below them.
 template <class V>
@@ -54,56 +57,63 @@ TD_DEVICE Cut cut_in_shortlist(V view, float floor, bool complete, Mass whole_ma
   return {ranked_value(list[shared.crossing.bin]), n, 0, 0};
 }
 
-// Finds as much of the cut as is cheap, or needed in any case. With `kExact`, the caller is going to settle it.
+// How many blocks should hold the nucleus, or 0 if too many for a list. Fitted to SmolLM2's and GPT-2's rows.
+TD_DEVICE int reach_of_nucleus(RowMass mass) {
+  const float reach = 64.0f * greater(1.0f, __fdividef(mass.faint_weight, 1.0f - shared.row.top_p));
+  return reach <= kLongList - kMostSlack ? int(reach) : 0;
+}
+
+// Finds as much of the cut as is cheap, or needed in any case. With `kExact`, it settles the cut.
 template <bool kExact, class V>
-TD_DEVICE Cut narrow(V view, Mass whole_mass) {
-  constexpr int kFirstReach = 96, kSecondReach = 640;  // in blocks; 640 of a real row hold up to 1,800 tokens
+TD_DEVICE Cut narrow(V view, RowMass mass) {
   const Row& row = shared.row;
   const float least = row.least_kept<typename V::Scale>(view.max);
   const bool whole_row = row.top_p_on_whole_row, needs_reference = row.has_top_p && !whole_row;
   float floor = row.top_p_before_min_p ? V::Scale::kLowest : least;
 
-  // Top-k says how long the list is. A nucleus does not, so try a short list and then a long one.
-  const int longest = kExact || needs_reference ? shared.team.capacity : kQuickList;
-  TD_ROLLED
-  for (int reach = row.top_k ? row.top_k : kExact && row.has_top_p ? kFirstReach : 0; reach;) {
+  const int reach = row.top_k ? row.top_k : kExact && row.has_top_p ? reach_of_nucleus(mass) : 0;
+  if (reach) {
     const Bound rough = bound(view, floor, reach);
     const bool complete = row.top_k || rough.floor == floor;
     if (complete) floor = rough.floor;
+    const int longest = kExact || needs_reference ? kLongList : kQuickList;
     if (greater(reach, rough.blocks) <= longest && (complete || whole_row)) {
-      Cut cut = cut_in_shortlist(view, rough.floor, complete, whole_mass);
+      Cut cut = cut_in_shortlist(view, rough.floor, complete, mass.whole);
       cut.floor = greater(cut.floor, least);
-      if (cut.listed != kOverflow) return cut;
+      if (!TD_RARELY(cut.listed == kOverflow)) return cut;
     }
-    reach = !complete && reach == kFirstReach ? kSecondReach : 0;
   }
 
   int count_limit = row.top_k;
   if (TD_RARELY(count_limit && (kExact || needs_reference))) {
-    floor = cut_at<uint32_t, true>(view, floor, count_limit).value;
+    floor = cut_at<uint32_t, true>(view, floor, count_limit, guess_count_cut(view, floor, count_limit)).value;
     count_limit = 0;
   }
-  const Mass reference = TD_RARELY(needs_reference) ? tally<!kExact>(view, floor, true).mass : whole_mass;
-  return {greater(floor, least), kOverflow, count_limit, row.has_top_p ? top_p_limit(row.top_p, reference) : 0};
+  const Mass reference = TD_RARELY(needs_reference) ? tally<!kExact>(view, floor, true).mass : mass.whole;
+  const Mass mass_limit = row.has_top_p ? top_p_limit(row.top_p, reference) : 0;
+  if (!kExact || !TD_RARELY(mass_limit)) return {greater(floor, least), kOverflow, count_limit, mass_limit};
+
+  const Guess guess = guess_mass_cut(view, whole_row ? V::Scale::kLowest : floor, reference - mass_limit);
+  const Edge<Mass> edge = cut_at<Mass>(view, greater(floor, least), mass_limit, guess);
+  return {edge.value, kOverflow, 0, 0, edge.kept};
 }
 
-// `kExact` is as it was for `narrow`.
-template <bool kExact, class V>
+template <class V>
 TD_DEVICE void settle(V view, Cut& cut) {
-  if (!kExact && cut.count_limit) cut.floor = cut_at<uint32_t>(view, cut.floor, cut.count_limit).value;
-  if (TD_RARELY(cut.mass_limit)) cut.floor = cut_at<Mass>(view, cut.floor, cut.mass_limit).value;
+  if (cut.count_limit) cut.floor = cut_at<uint32_t>(view, cut.floor, cut.count_limit).value;
+  if (cut.mass_limit) cut.floor = cut_at<Mass>(view, cut.floor, cut.mass_limit).value;
   cut.count_limit = 0;
   cut.mass_limit = 0;
 }
 
-// For a settled cut. An unfiltered row has `whole_mass`, and is counted only `with_count`.
+// For a settled cut. If its mass is known already, the count is the vocabulary's size unless asked for.
 template <class V>
 TD_DEVICE KeptSet measure(V view, const Cut& cut, Mass whole_mass, bool with_count) {
-  const bool filtered = shared.row.filtered;
-  if (!filtered && !with_count) return {cut.floor, shared.row.vocab, whole_mass};
+  const Mass known = shared.row.filtered ? cut.kept_mass : whole_mass;
   if (cut.listed == kOverflow) {
-    const KeptSet kept = tally(view, cut.floor, filtered);
-    return {kept.floor, kept.count, filtered ? kept.mass : whole_mass};
+    if (known && !with_count) return {cut.floor, shared.row.vocab, known};
+    const KeptSet kept = tally(view, cut.floor, !known);
+    return {kept.floor, kept.count, known ? known : kept.mass};
   }
   Pair total{};
   TD_ROLLED

@@ -30,6 +30,18 @@ TD_DEVICE void admit_next_kernel() { TD_HOPPER("griddepcontrol.launch_dependents
 
 TD_DEVICE void prefetch(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
+TD_DEVICE void sleep_for(uint32_t nanoseconds) {
+  const auto now = [] {
+    uint32_t time;
+    asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(time));
+    return time;
+  };
+  for (const uint32_t start = now(); now() - start < nanoseconds;) __nanosleep(128);
+}
+
+// Keeps the lanes that are here together on one side of a branch, where they would otherwise take both in turn.
+TD_DEVICE bool for_any_lane(bool condition) { return __any_sync(__activemask(), condition); }
+
 // Estimates, good to about 1e-6. They prune and never decide.
 TD_DEVICE float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -38,6 +50,11 @@ TD_DEVICE float quick_exp2(float x) {
 
 TD_DEVICE float quick_log2(float x) {
   asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+TD_DEVICE float quick_sqrt(float x) {
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 

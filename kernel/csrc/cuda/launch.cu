@@ -38,8 +38,11 @@ int attribute(cudaDeviceAttr which, int device) {
 // What the card offers a kernel, once it has been allowed all of it.
 Card examine(int device, RowKernel kernel) {
   const int major = attribute(cudaDevAttrComputeCapabilityMajor, device);
+  const int64_t bits_per_ms =
+      int64_t(2) * attribute(cudaDevAttrMemoryClockRate, device) * attribute(cudaDevAttrGlobalMemoryBusWidth, device);
   Card card{attribute(cudaDevAttrMultiProcessorCount, device), 1,
-            attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device), major >= 9};
+            attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+            int(greater<int64_t>(bits_per_ms / 8000000, 100)), major >= 9};
   if (!kernel) return card;
   const OnDevice guard(device);
   cudaFuncAttributes properties;
@@ -111,17 +114,21 @@ std::string problem(int device) {
 int64_t run(const Job& job, const Launch& launch) {
   const RowKernel kernel = row_kernel(job);
   const Card card = card_for(launch.device, kernel);
-  Plan chosen = plan(job, card, launch);
-  if (chosen.spill_bytes) {
-    const int64_t needed = chosen.spill_bytes + 16;  // with room to align it
-    if (launch.workspace_bytes < needed) return needed;
-    chosen.schedule.spill = launch.workspace + -reinterpret_cast<uintptr_t>(launch.workspace) % 16;
-  }
-  Schedule& schedule = chosen.schedule;
-  for (int left = job.batch.requests; left > 0; left -= chosen.wave) {
-    schedule.first_request = job.batch.requests - left;
-    const dim3 grid(lesser(left, chosen.wave) * schedule.cluster, chosen.columns);
-    start(kernel, {grid, kThreads, schedule.cluster, chosen.shared_bytes}, card, launch, job, schedule);
+  for (int first = 0; first < job.batch.requests;) {
+    Plan part = plan(job, card, launch, first);
+    if (part.spill_bytes) {
+      const int64_t needed = part.spill_bytes + 16;        // with room to align it
+      if (launch.workspace_bytes < needed) return needed;  // before any launch, since the first part is the largest
+      part.schedule.spill = launch.workspace + -reinterpret_cast<uintptr_t>(launch.workspace) % 16;
+    }
+    if (part.schedule.skips_rejected) {
+      int32_t* tokens = job.out.tokens + int64_t(first) * part.columns;
+      const int64_t cells = int64_t(part.requests) * part.columns;
+      start(clearing_kernel(), {dim3((cells + kThreads - 1) / kThreads), kThreads, 1, 0}, card, launch, tokens, cells);
+    }
+    const dim3 grid(part.requests * part.schedule.cluster, part.columns);
+    start(kernel, {grid, kThreads, part.schedule.cluster, part.shared_bytes}, card, launch, job, part.schedule);
+    first += part.requests;
   }
   if (job.task == Task::kVerify) {
     start(accepting_kernel(), {dim3(job.batch.requests), job.options.max_kept > 32 ? 256 : 32, 1, 0}, card, launch,

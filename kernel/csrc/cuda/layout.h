@@ -26,12 +26,18 @@ TD_SHARED int blocks_per_member(int vocab, int cluster) {
 // Two mailboxes, each with room for a histogram of masses from every member.
 TD_SHARED int inbox_bytes(int cluster) { return cluster > 1 ? 2 * cluster * kBins * int(sizeof(Mass)) : 0; }
 
+// Sorting needs as much room again.
+TD_SHARED int shortlist_bytes(int capacity) { return 2 * capacity * int(sizeof(Ranked)); }
+
+// One launch.
 struct Schedule {
   int cluster;
   int blocks;    // per member, the last tile's padding included
-  int capacity;  // of the shortlist; a power of two
+  int capacity;  // of the shortlist
   int first_request;
-  char* spill;  // null: summaries are in shared memory
+  bool skips_rejected;              // verified rows look at what the rows before them drew
+  int multiprocessors, stagger_ns;  // the second thread block on each multiprocessor starts this late
+  char* spill;                      // null: summaries are in shared memory
 };
 
 // Enough for any renormalisation of this shape, on any card.

@@ -92,13 +92,12 @@ TD_DEVICE Outcome draw_row(const Job& job, Scan& scan) {
   } else if (has_luck && !row.top_k && !row.has_top_p) {  // nothing to select, so skip all that prepares for it
     token = race_in_row(view, row.least_kept<LogitScale>(view.max), 0);
   } else {
-    const Mass whole_mass = with_sums ? row_mass(view) : 0;
-    Cut cut = narrow<kDetailed>(view, whole_mass);
+    const RowMass mass = with_sums ? row_mass<kDetailed>(view) : RowMass{};
+    const Cut cut = narrow<kDetailed>(view, mass);
     if constexpr (kDetailed) {
-      settle<true>(view, cut);
-      kept = measure(view, cut, whole_mass, job.out.kept_count || (scoring && job.options.processed));
+      kept = measure(view, cut, mass.whole, job.out.kept_count || (scoring && job.options.processed));
     }
-    if (!scoring) token = race<kDetailed>(view, cut, whole_mass, has_luck);
+    if (!scoring) token = race<kDetailed>(view, cut, mass.whole, has_luck);
     listed = cut.listed;
   }
 
@@ -107,7 +106,7 @@ TD_DEVICE Outcome draw_row(const Job& job, Scan& scan) {
     const float token_value = listed > 0 && !scoring ? value_in_shortlist(listed, token) : processed_value<V>(token);
     Stats<V> stats{peak.max, peak.raw_max, token, token_value, token_raw, listed, true};
     const V raw = stats.view(false);
-    const Distributions distributions{view.scale, raw.scale, kept, job.out.logprob ? row_mass(raw) : 0};
+    const Distributions distributions{view.scale, raw.scale, kept, job.out.logprob ? row_mass(raw).whole : 0};
     report(job, row, distributions, token, stats, block_crew(), shared.team.member == 0);
   }
   return {Status::kOk, token};

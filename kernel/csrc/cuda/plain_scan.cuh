@@ -12,12 +12,13 @@ class PlainScan {
  public:
   TD_DEVICE PlainScan(Reader reader, Team team) : reader_(reader), team_(team) {}
 
-  TD_DEVICE void prefetch() const {
-    for (int run = 0; run < 2; ++run)
+  TD_DEVICE void prefetch(int first_run = 0) const {
+    for (int run = first_run; run < first_run + 2; ++run)
       reader_.prefetch_group(team_.row_block(first_ + run * kRunGap) * 4 + lane() * kStrips);
   }
 
   TD_DEVICE void load() {
+    if (reader_.is_skewed()) prefetch(2);         // nothing is in flight while such a row is worked on
     const int gap = kRunGap * team_.members * 4;  // in groups
     reader_.load(
         team_.row_block(first_) * 4 + lane(), [gap](int i) { return i % kStrips * 32 + i / kStrips * gap; }, next_);

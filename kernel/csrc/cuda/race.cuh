@@ -111,8 +111,7 @@ constexpr float kOdds = 2.3f;
 template <class V>
 TD_DEVICE float raised_bar(V view, float bar, int queued) {
   const Team team = shared.team;
-  if (2 * queued < team.blocks)
-    return bar + quick_log2(float(queued)) - quick_log2(team.members == 1 ? 192.0f : 32.0f + 96.0f / team.members);
+  if (2 * queued < team.blocks) return bar + quick_log2(float(queued)) - quick_log2(32.0f + 64.0f / team.members);
   // So many pass that their number says little. Estimate the row's mass from this member's maxima.
   float weight = 0;
   for_each_quad(view, [&](int, const float (&maxima)[4]) {
@@ -123,19 +122,19 @@ TD_DEVICE float raised_bar(V view, float bar, int queued) {
 }
 
 // Looks only at tokens whose score could reach a bar, and bets that the winner does. If it falls short, the team
-// goes again with that score as the bar.
+// goes again with a lower bar: that score, unless it is so low that it would let most of a flat row in.
 template <class V>
 TD_DEVICE int race_in_row(V view, float floor, Mass known_mass) {
-  const int crowd = shared.team.members == 1 ? 4 * kBlocksPerStep : 2 * kBlocksPerStep;
+  constexpr int kCrowd = 2 * kBlocksPerStep;
   Hope hope{view.scale, floor, quick_log2(greater(to_weight(known_mass), 1.0f)) - kOdds};
   const uint32_t* luck = shared.luck;
-  for (bool betting = true;;) {
+  for (bool may_raise = true;;) {
     const int queued = queue_blocks(view, [&](int quad, const float (&maxima)[4]) {
       uint32_t chosen = 0;
       for (int i = 0; i < 4; ++i) chosen |= hope.of(maxima[i], luck[quad] >> 8 * i & 255) << i;
       return chosen;
     });
-    if (TD_RARELY(betting && queued > crowd)) {
+    if (TD_RARELY(may_raise && queued > kCrowd)) {
       empty_queue();
       hope.bar = raised_bar(view, hope.bar, queued);
       __syncthreads();
@@ -145,9 +144,10 @@ TD_DEVICE int race_in_row(V view, float floor, Mass known_mass) {
     const Ranked own = is_short ? run_short_queue(view, queued, floor) : run_queue(view, queued, hope);
     const Pair best = over_team<Max>({own, key_of(hope.bar)});
     if (thread() == 0) shared.listed = 0;
-    if (!TD_RARELY(betting && best.wide >> 32 < best.narrow)) return ranked_id(best.wide);
-    hope.bar = value_of(greater(uint32_t(best.wide >> 32), key_of(kLeastWinningScore)));
-    betting = false;
+    if (!TD_RARELY(best.wide >> 32 < best.narrow && best.narrow > key_of(kLeastWinningScore)))
+      return ranked_id(best.wide);
+    hope.bar = value_of(greater(uint32_t(best.wide >> 32), key_of(value_of(best.narrow) - 1.5f)));
+    may_raise = false;
   }
 }
 

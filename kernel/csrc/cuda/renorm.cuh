@@ -6,61 +6,60 @@
 
 namespace tokendraw::cuda {
 
-TD_DEVICE void store_group(float* out, int vocab, int first, const Group& x) {
-  if (first + kGroup <= vocab && reinterpret_cast<uintptr_t>(out) % 16 == 0) {
-    float4* at = reinterpret_cast<float4*>(out + first);
-    at[0] = {x[0], x[1], x[2], x[3]};
-    at[1] = {x[4], x[5], x[6], x[7]};
-    return;
-  }
-  for (int i = 0; i < kGroup; ++i) {
-    if (first + i < vocab) out[first + i] = x[i];
-  }
-}
+// What a row's probabilities become.
+struct Rescaling {
+  ProbabilityScale scale;
+  KeptSet kept;
 
-// Zeros in this member's blocks that do not reach `floor`, which need not be read again.
-TD_DEVICE void write_zeros(float* out, int vocab, float floor) {
+  TD_DEVICE float of(float x) const { return x >= kept.floor ? scale.renormalised(x, kept.mass) : 0.0f; }
+  TD_DEVICE float4 of(float4 x) const { return {of(x.x), of(x.y), of(x.z), of(x.w)}; }
+};
+
+// Writes this member's tiles, a Chunk at a time. Blocks that keep nothing are not read again.
+template <class Chunk>
+TD_DEVICE void write_tiles(const float* in, float* out, int vocab, Rescaling rescaling) {
+  constexpr int kWidth = sizeof(Chunk) / sizeof(float), kChunks = kTile / (32 * kWidth);
   const float* maxima = shared.summaries[1].maxima;
   const Team team = shared.team;
-  const auto sweep = [&](auto zero) {
-    constexpr int kWidth = sizeof(zero) / sizeof(float);
-    TD_ROLLED
-    for (int own = uniform_warp() * kTileBlocks; own < team.blocks; own += kWarps * kTileBlocks) {
-      const uint32_t empty = __ballot_sync(kWholeWarp, floor == kInfinity || maxima[own + lane()] < floor);
-      const int first = team.row_block(own) * kBlock;
-#pragma unroll 8
-      for (int step = 0; step < kTile; step += 32 * kWidth) {
-        const int place = step + lane() * kWidth;
-        if ((first + place < vocab) & (empty >> (place >> 5) & 1))
-          *reinterpret_cast<decltype(zero)*>(out + first + place) = zero;
+  TD_ROLLED
+  for (int own = uniform_warp() * kTileBlocks; own < team.blocks; own += kWarps * kTileBlocks) {
+    const uint32_t keeps =
+        __ballot_sync(kWholeWarp, rescaling.kept.mass && maxima[own + lane()] >= rescaling.kept.floor);
+    const int first = team.row_block(own) * kBlock + lane() * kWidth;
+    Chunk chunks[kChunks] = {};
+    if (keeps) {
+      TD_UNROLLED
+      for (int i = 0; i < kChunks; ++i) {
+        const bool wanted =
+            (keeps >> (lane() * kWidth / kBlock) >> (i * kWidth) & 1) & (i * 32 * kWidth < vocab - first);
+        if (wanted) chunks[i] = __ldg(reinterpret_cast<const Chunk*>(in + first) + 32 * i);
       }
+      for (Chunk& chunk : chunks) chunk = rescaling.of(chunk);
     }
-  };
-  if (vocab % 4 == 0 && reinterpret_cast<uintptr_t>(out) % 16 == 0) {
-    sweep(float4{});
-  } else {
-    sweep(0.0f);
+    TD_UNROLLED
+    for (int i = 0; i < kChunks; ++i) {
+      if (i * 32 * kWidth < vocab - first) reinterpret_cast<Chunk*>(out + first)[32 * i] = chunks[i];
+    }
   }
 }
 
 // A member writes only the tiles that it read, and only when it has finished with them, so `out` may be the input.
-TD_DEVICE void renormalise_row(PlainScan<Reader<Dtype::kF32>>& scan, float* out, int vocab) {
+template <bool kAligned>
+TD_DEVICE void renormalise_row(PlainScan<Reader<Dtype::kF32, kAligned>>& scan, float* out, int vocab) {
   const bool live = shared.presence == Presence::kLive, with_sums = live && shared.row.needs_row_mass(true);
-  const Peak peak = live ? scan.finish<ProbabilityScale>(with_sums, [] {}).of_team() : Peak{};
-  float floor = kInfinity;  // a bad row keeps nothing
+  const Peak peak = live ? scan.template finish<ProbabilityScale>(with_sums, [] {}).of_team() : Peak{};
+  Rescaling rescaling{};  // a bad row keeps nothing
   if (peak.raw_max < kInfinity && peak.max > 0.0f) {
-    const auto view = View<Reader<Dtype::kF32>, ProbabilityScale, false>::at(true, peak.max, 0.0f);
-    const Mass whole_mass = with_sums ? row_mass(view) : 0;
-    Cut cut = narrow<true>(view, whole_mass);
-    settle<true>(view, cut);
-    const KeptSet kept = measure(view, cut, whole_mass, false);
-    floor = kept.floor;
-    revisit(view, floor, [&](int group, Group x) {
-      for (float& value : x.values) value = value >= floor ? view.scale.renormalised(value, kept.mass) : 0.0f;
-      store_group(out, vocab, group * kGroup, x);
-    });
+    const auto view = View<Reader<Dtype::kF32, kAligned>, ProbabilityScale, false>::at(true, peak.max, 0.0f);
+    const RowMass mass = with_sums ? row_mass<true>(view) : RowMass{};
+    rescaling = {view.scale, measure(view, narrow<true>(view, mass), mass.whole, false)};
   }
-  write_zeros(out, vocab, floor);
+  const float* in = reinterpret_cast<const float*>(shared.row.data);
+  if (kAligned && reinterpret_cast<uintptr_t>(out) % 16 == 0) {
+    write_tiles<float4>(in, out, vocab, rescaling);
+  } else {
+    write_tiles<float>(in, out, vocab, rescaling);
+  }
 }
 
 }  // namespace tokendraw::cuda

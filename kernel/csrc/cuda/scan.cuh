@@ -48,18 +48,4 @@ struct Peak {
   }
 };
 
-template <class V>
-TD_DEVICE Mass row_mass(V view) {
-  const Summary summary = view.summary();
-  Mass mass = 0;
-  TD_ROLLED
-  for (int i = thread(), quads = shared.team.blocks / 4; i < quads; i += kThreads) {
-    const float4 max = reinterpret_cast<const float4*>(summary.maxima)[i],
-                 sum = reinterpret_cast<const float4*>(summary.sums)[i];
-    mass += block_mass(view.scale, max.x, sum.x) + block_mass(view.scale, max.y, sum.y) +
-            block_mass(view.scale, max.z, sum.z) + block_mass(view.scale, max.w, sum.w);
-  }
-  return over_team<Sum>({mass, 0}).wide;
-}
-
 }  // namespace tokendraw::cuda

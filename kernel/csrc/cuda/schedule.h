@@ -10,21 +10,22 @@ struct Card {
   int multiprocessors;
   int max_cluster;
   int max_shared;         // dynamic shared memory that one thread block may have
+  int bytes_per_ns;       // of its memory, at best
   bool overlaps = false;  // programmatic dependent launch
 };
 
+// One launch, and the requests that it takes.
 struct Plan {
   Schedule schedule;
   int columns;
-  int wave;  // requests per launch
+  int requests;
   int shared_bytes;
   int64_t spill_bytes;
 };
 
+// A list that is bounded by the blocks' maxima comes out up to twice as long as needed.
 inline int shortlist_capacity(const Job& job) {
-  int capacity = 2048;
-  while (capacity < job.options.max_kept) capacity *= 2;
-  return capacity;
+  return 1024 * greater(1, lesser(ceil_div(job.options.max_kept, 512), 4));
 }
 
 // Small batches split their rows, to keep every multiprocessor busy. A cluster lies within one group of 16 to 18
@@ -39,29 +40,51 @@ inline int choose_cluster(const Job& job, const Card& card, int64_t rows) {
   return lesser(lesser(room, ceil_div(job.logits.vocab, tiles_per_member * kTile)), card.max_cluster);
 }
 
-inline Plan plan(const Job& job, const Card& card, const Launch& launch) {
-  const bool raw = job.out.logprob;
-  const int requests = job.batch.requests, columns = job.task == Task::kVerify ? job.batch.columns : 1;
-  const int capacity = shortlist_capacity(job);
-  const auto fixed_bytes = [&](int cluster) { return capacity * int(sizeof(Ranked)) + inbox_bytes(cluster); };
-  const auto summary = [&](int cluster) { return summary_bytes(blocks_per_member(job.logits.vocab, cluster), raw); };
+// A few long rows left over from the last full wave would each have a multiprocessor to itself while the rest stand
+// idle. They are better off in a launch of their own, where clusters share them.
+inline int without_stragglers(const Job& job, const Card& card, int requests) {
+  const int left_over = requests % (kBlocksPerSm * card.multiprocessors);
+  const bool is_long = job.needs_kept_set() && job.task != Task::kVerify && job.logits.vocab >= 96 * kTile;
+  const bool are_few = left_over < requests && left_over <= card.multiprocessors / 2;
+  return is_long && are_few && card.max_cluster > 1 ? requests - left_over : requests;
+}
 
-  int cluster = lesser(launch.cluster, card.max_cluster);
+// The time in which half of a wave reads its rows. Short rows lose more by waiting than they gain.
+inline int stagger_ns(const Matrix& logits, const Card& card) {
+  const int64_t row_bytes = int64_t(logits.vocab) * size_of(logits.dtype);
+  return row_bytes < 128 * 1024 ? 0 : int(card.multiprocessors * row_bytes / card.bytes_per_ns);
+}
+
+// For the requests from `first` on.
+inline Plan plan(const Job& job, const Card& card, const Launch& launch, int first) {
+  const bool raw = job.out.logprob;
+  const int columns = job.task == Task::kVerify ? job.batch.columns : 1, capacity = shortlist_capacity(job);
+  const auto fixed_bytes = [&](int cluster) { return shortlist_bytes(capacity) + inbox_bytes(cluster); };
+  const auto summary = [&](int cluster) { return summary_bytes(blocks_per_member(job.logits.vocab, cluster), raw); };
+  // Two thread blocks should fit a multiprocessor, so that one's tail overlaps the other's scan.
+  const int half = card.max_shared / 2 - 3072;  // less the other block's static share
+  const auto two_fit = [&](int cluster) { return fixed_bytes(cluster) + summary(cluster) <= half; };
+
+  int requests = job.batch.requests - first, cluster = lesser(launch.cluster, card.max_cluster);
   if (!cluster) {
     cluster = choose_cluster(job, card, int64_t(requests) * columns);
-    // Two thread blocks should fit a multiprocessor, so that one's tail overlaps the other's scan.
-    const int half = card.max_shared / 2 - 3072;  // less the other block's static share
-    while (cluster < card.max_cluster && fixed_bytes(cluster) + summary(cluster) > half) ++cluster;
+    while (cluster < card.max_cluster && !two_fit(cluster)) ++cluster;
+    if (cluster == 1) requests = without_stragglers(job, card, requests);
   }
   const bool spills = fixed_bytes(cluster) + summary(cluster) > card.max_shared;
   // Spilled summaries go in waves, so that the workspace does not grow with the batch.
   constexpr int kSpillingRows = 256, kMostRequests = 1 << 26;
-  const int wave = lesser(requests, spills ? kSpillingRows / columns : kMostRequests);
-  return {{cluster, blocks_per_member(job.logits.vocab, cluster), capacity, 0, nullptr},
-          columns,
-          wave,
-          fixed_bytes(cluster) + (spills ? 0 : summary(cluster)),
-          spills ? int64_t(wave) * columns * cluster * summary(cluster) : 0};
+  requests = lesser(requests, spills ? kSpillingRows / columns : kMostRequests);
+
+  const int64_t rows = int64_t(requests) * columns;
+  Schedule schedule{
+      cluster, blocks_per_member(job.logits.vocab, cluster), capacity, first, false, card.multiprocessors, 0, nullptr};
+  if (cluster == 1 && rows > kBlocksPerSm * card.multiprocessors) {  // some rows start when others have finished
+    schedule.skips_rejected = columns > 1;  // a cluster's members might disagree on what they saw
+    schedule.stagger_ns = two_fit(cluster) ? stagger_ns(job.logits, card) : 0;
+  }
+  return {schedule, columns, requests, fixed_bytes(cluster) + (spills ? 0 : summary(cluster)),
+          spills ? rows * cluster * summary(cluster) : 0};
 }
 
 }  // namespace tokendraw::cuda

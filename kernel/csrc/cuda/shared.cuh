@@ -49,7 +49,8 @@ struct Shared {
   uint32_t* luck;        // a byte per block, which bounds its noise
   int queued, listed;
 
-  Presence presence;
+  alignas(8) Presence presence;
+  int rejected;  // a draft on the way to this row
   Row row;
   Deduction deductions[16];  // by hint
 
@@ -74,7 +75,7 @@ TD_DEVICE void lay_out(const Schedule& schedule, bool raw) {
   const int blocks = schedule.blocks;
   char* room = schedule.spill
                    ? schedule.spill + int64_t(blockIdx.y * gridDim.x + blockIdx.x) * summary_bytes(blocks, raw)
-                   : dynamic_shared() + inbox_bytes(schedule.cluster) + schedule.capacity * sizeof(Ranked);
+                   : dynamic_shared() + inbox_bytes(schedule.cluster) + shortlist_bytes(schedule.capacity);
   float* floats = reinterpret_cast<float*>(room);
   shared.team = team_of(schedule);
   shared.summaries[1] = {floats, floats + blocks};
@@ -82,7 +83,7 @@ TD_DEVICE void lay_out(const Schedule& schedule, bool raw) {
   shared.summaries[0] = {floats, floats + blocks};
   shared.queue = reinterpret_cast<uint16_t*>(floats + 2 * blocks);
   shared.luck = reinterpret_cast<uint32_t*>(shared.queue + blocks);
-  shared.exchanges = shared.queued = shared.listed = 0;
+  shared.exchanges = shared.queued = shared.listed = shared.rejected = 0;
   for (Doorbell& doorbell : shared.doorbells) doorbell.install();
 }
 

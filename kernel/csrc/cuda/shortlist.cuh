@@ -1,7 +1,8 @@
 // The few tokens that matter on an ordinary row, sorted, with a copy in every member of the team.
 #pragma once
 
-#include "cuda/select.cuh"
+#include "cuda/cut.cuh"
+#include "cuda/sort.cuh"
 
 namespace tokendraw::cuda {
 
@@ -29,54 +30,6 @@ TD_DEVICE int share_shortlist(int own) {
   return total;
 }
 
-// A short list is quickest sorted by counting each entry's betters.
-TD_DEVICE void sort_by_rank(Ranked* list, int n) {
-  constexpr int kStep = 8;
-  const int shift = n <= kThreads / 4 ? 2 : n <= kThreads / 2;  // up to four threads share an entry
-  const int index = thread() >> shift, part = thread() - (index << shift);
-  const Ranked mine = index < n ? list[index] : 0;
-  int betters = 0;
-  TD_ROLLED
-  for (int first = part * kStep; index < n && first < n; first += kStep << shift) {
-    TD_UNROLLED
-    for (int i = 0; i < kStep; ++i) betters += (first + i < n) & (list[first + i] > mine);
-  }
-  for (int step = 0; step < 2; ++step) {
-    const int others = __shfl_xor_sync(kWholeWarp, betters, 1 << step);
-    betters += step < shift ? others : 0;
-  }
-  __syncthreads();
-  if (index < n && part == 0) list[betters] = mine;
-  __syncthreads();
-}
-
-// In this form of the bitonic network every comparison points the same way, so the list needs no padding.
-TD_DEVICE void sort_bitonic(int n) {
-  constexpr int kPairs = 2;
-  Ranked* list = shortlist();
-  __syncthreads();
-  for (int run = 1; run < n; run *= 2) {
-    for (int gap = run; gap > 0; gap /= 2) {
-      TD_ROLLED
-      for (int pair = thread(); 2 * pair - (pair & (gap - 1)) < n; pair += kPairs * kThreads) {
-        int a[kPairs], b[kPairs];
-        Ranked first[kPairs], second[kPairs];
-        TD_UNROLLED
-        for (int i = 0; i < kPairs; ++i) {
-          a[i] = 2 * (pair + i * kThreads) - ((pair + i * kThreads) & (gap - 1));
-          b[i] = a[i] ^ (gap == run ? 2 * gap - 1 : gap);
-          first[i] = b[i] < n ? list[a[i]] : 0, second[i] = b[i] < n ? list[b[i]] : 0;
-        }
-        TD_UNROLLED
-        for (int i = 0; i < kPairs; ++i) {
-          if (second[i] > first[i]) list[a[i]] = second[i], list[b[i]] = first[i];
-        }
-      }
-      __syncthreads();
-    }
-  }
-}
-
 constexpr int kOverflow = -1;
 
 // Lists the tokens above `floor`, and those equal to it up to `last_id`. Returns their number, or kOverflow if they
@@ -100,7 +53,7 @@ TD_DEVICE int collect(V view, float floor, int most_blocks = INT32_MAX, int last
   const int own = queued > most_blocks ? capacity + 1 : shared.listed;
   const int n = shared.team.members > 1 ? share_shortlist(own) : own;
   if (TD_RARELY(n > kThreads)) {
-    if (n <= capacity) sort_bitonic(n);
+    if (n <= capacity) sort_by_merging(list, list + capacity, n);
     __syncthreads();
   } else {
     sort_by_rank(list, n);
@@ -129,7 +82,8 @@ TD_DEVICE int collect_best(V view, float floor, int n, float guess) {
   const Bound rough = bound(view, floor, greater(n, kLeastSought));
   TD_ROLLED
   for (bool crowded = rough.blocks > shared.team.capacity;; crowded = true) {
-    const auto last = TD_RARELY(crowded) ? cut_at<uint32_t>(view, rough.floor, n) : Edge<uint32_t>{rough.floor, 0};
+    Edge<uint32_t> last{rough.floor, 0, 0};
+    if (TD_RARELY(crowded) && rough.floor < view.max) last = cut_at<uint32_t>(view, rough.floor, n);
     const int last_id = TD_RARELY(crowded) ? nth_tied_id(view, last.value, n - last.above) : INT32_MAX;
     const int listed = collect(view, last.value, INT32_MAX, last_id);
     if (listed != kOverflow) return listed;
