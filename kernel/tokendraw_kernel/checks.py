@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .native import DTYPE_CODES, FILTER_ORDERS, Setting
+from .native import DTYPE_CODES, FILTER_ORDERS, SEED_STEP, Setting
 
 MAX_VOCAB = 2_097_152
 MAX_COLUMNS = 128
@@ -18,7 +18,6 @@ MAX_KEPT = 4096
 
 _LOGIT_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _ID_DTYPES = (torch.int32, torch.int64)
-_SEED_STEP = 0x9E3779B97F4A7C15 - 2**64  # kSeedStep, as int64
 _INT64_MAX = 2**63 - 1
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
 _ROUNDS_TO_ONE = 1.0 + 2.0**-24
@@ -164,7 +163,7 @@ def seed(value: Setting, requests: int, device: torch.device) -> Setting:
         return value - 2**64 if value >= 2**63 else value
     if value.ndim == 0:  # spread like an integer, or every request would get the same noise
         first = tensor("seed", value, (*_ID_DTYPES, torch.uint64), device).long()
-        return first + torch.arange(requests, device=device) * _SEED_STEP
+        return first + torch.arange(requests, device=device) * (SEED_STEP - 2**64)  # as int64
     return per_request("seed", value, requests, device)
 
 

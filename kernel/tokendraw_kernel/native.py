@@ -12,6 +12,9 @@ from . import _C
 Record = tuple[Any, ...]
 Setting = Tensor | float
 
+LEAST_TEMPERATURE = _C.LEAST_TEMPERATURE  # anything lower is greedy
+SEED_STEP = _C.SEED_STEP  # between the seeds that one number gives to neighbouring requests
+
 SAMPLE, VERIFY, SCORE, RENORM = range(4)
 FILTER_ORDERS = {"sequential": 0, "min_p_first": 1, "joint": 2}
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)

@@ -18,8 +18,8 @@ from tokendraw_execution.loading import choose_device, load
 from tokendraw_execution.model import ExtensibleLM, context_length
 from tokendraw_execution.request import Completion
 from tokendraw_execution.runner import Runner
+from tokendraw_kernel.native import SEED_STEP
 
-_SEED_STRIDE = 0x9E3779B97F4A7C15  # what `sample` puts between the seeds of neighbouring requests
 _LENGTH_STEP = 256  # runners are sized in these steps, so that similar calls share one and its graphs
 
 
@@ -165,7 +165,7 @@ def _update_text(completion: Completion, detokenizer: Detokenizer, grammar: Json
 
 
 def _nth(params: SamplingParams, index: int) -> SamplingParams:
-    return params if params.seed is None else replace(params, seed=(params.seed + index * _SEED_STRIDE) % 2**64)
+    return params if params.seed is None else replace(params, seed=(params.seed + index * SEED_STEP) % 2**64)
 
 
 def _same_tokens(one: Mapping[str, int], other: Mapping[str, int]) -> bool:

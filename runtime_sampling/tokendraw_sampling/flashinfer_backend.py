@@ -9,13 +9,13 @@ from torch import Tensor
 import tokendraw_kernel as kernel
 from tokendraw_config import SamplingBackendConfig, SamplingParams
 from tokendraw_kernel import SamplingResult, Status
+from tokendraw_kernel.native import LEAST_TEMPERATURE
 from tokendraw_sampling.backend import SamplingBackend
 from tokendraw_sampling.batch import Step, check_slots
 from tokendraw_sampling.batch_dp import padded_rows
 from tokendraw_sampling.probabilities import filter_probs, scale_logits
 from tokendraw_sampling.rejection import flip_coins, verify_chain
 
-_GREEDY_BELOW = 1e-5
 _USE_FUSED = 'create_backend(config, name="fused")'
 
 
@@ -112,7 +112,7 @@ class FlashInferSamplingBackend(SamplingBackend):
         )
         assert min_p is not None and seeds is not None and positions is not None
         # Bad rows, like greedy ones, reach FlashInfer as a single token, so it never sees a NaN.
-        is_decided = (best.status != Status.OK) | (temperature < _GREEDY_BELOW) | (top_k == 1) | bool(step.greedy)
+        is_decided = (best.status != Status.OK) | (temperature < LEAST_TEMPERATURE) | (top_k == 1) | bool(step.greedy)
         scaled = scale_logits(logits, mask, temperature, only=torch.where(is_decided, best.tokens, -1))
         probs = self._flashinfer.softmax(scaled) if len(scaled) else scaled
         return filter_probs(probs, top_k, top_p, min_p, self.config.filter_order), seeds, positions
