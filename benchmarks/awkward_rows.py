@@ -10,11 +10,12 @@ import torch
 
 import tokendraw
 from tokendraw.bench.inputs import Case
-from tokendraw.bench.measure import describe_machine, pick_device
+from tokendraw.bench.measure import describe_machine
 from tokendraw.bench.ours import time_tokendraw
 from tokendraw.bench.report import markdown_table
 from tokendraw.bench.timing import calls_per_round, microseconds
 from tokendraw.bench.workloads import WORKLOADS
+from tokendraw_execution.loading import choose_device
 
 FILTERS = {"top-k 20": (20, 1.0), "top-k 100,000": (100_000, 1.0), "top-k 100,000, top-p 0.95": (100_000, 0.95)}
 
@@ -27,7 +28,7 @@ def awkward_rows(vocab: int, device: torch.device) -> dict[str, torch.Tensor]:
 
 
 def main(vocab: int = 151_936) -> None:
-    device = pick_device(None)
+    device = choose_device(None)
     batches = (1, 32, 512) if device.type == "cuda" else (1,)
     flat = [Case(WORKLOADS["flat_top_p"], requests, vocab, torch.bfloat16, device) for requests in batches]
     baselines = [time_tokendraw(case) for case in flat]

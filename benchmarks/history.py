@@ -13,10 +13,11 @@ import torch
 
 from tokendraw import SamplingBackend, SamplingBackendConfig, SamplingBatchInfo, SamplingParams, create_backend
 from tokendraw.bench.inputs import Case
-from tokendraw.bench.measure import describe_machine, pick_device
+from tokendraw.bench.measure import describe_machine
 from tokendraw.bench.report import markdown_table
 from tokendraw.bench.timing import calls_per_round, microseconds
 from tokendraw.bench.workloads import PENALTIES, TOP_LOGPROBS, WORKLOADS
+from tokendraw_execution.loading import choose_device
 
 SHORT, LONG = 256, 30_000
 WORKLOAD = WORKLOADS["stateful"]
@@ -46,7 +47,7 @@ def time_step(backend: SamplingBackend, requests: int) -> float:
 
 
 def main(vocab: int = 151_936) -> None:
-    device = pick_device(None)
+    device = choose_device(None)
     batches = (1, 8, 32, 128) if device.type == "cuda" else (1, 8)
     slots = max(batches)
     config = SamplingBackendConfig(

@@ -12,17 +12,18 @@ from functools import partial
 import torch
 
 from tokendraw.bench.inputs import Case
-from tokendraw.bench.measure import describe_machine, pick_device
+from tokendraw.bench.measure import describe_machine
 from tokendraw.bench.ours import tokendraw_call
 from tokendraw.bench.report import markdown_table
 from tokendraw.bench.workloads import WORKLOADS
+from tokendraw_execution.loading import choose_device
 
 CALLS = 200  # fewer than fill the launch queue, where the host would wait for the GPU
 WORKLOAD_OF = {"sample": "top_k_top_p", "verify": "verify", "renorm": "renorm", "backend.sample": "stateful"}
 
 
 def main(rounds: int = 25) -> None:
-    device = pick_device(None)
+    device = choose_device(None)
     drain = torch.get_device_module(device).synchronize
     lines = [["call", "host time"]]
     for name, workload in WORKLOAD_OF.items():

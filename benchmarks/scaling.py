@@ -6,14 +6,15 @@ python -m benchmarks.scaling
 import torch
 
 from tokendraw.bench.inputs import Case
-from tokendraw.bench.measure import describe_machine, pick_device
+from tokendraw.bench.measure import describe_machine
 from tokendraw.bench.ours import time_tokendraw
 from tokendraw.bench.report import markdown_table
 from tokendraw.bench.workloads import WORKLOADS
+from tokendraw_execution.loading import choose_device
 
 
 def main(vocab: int = 151_936) -> None:
-    device = pick_device(None)
+    device = choose_device(None)
     lines = [["workload", "requests", "microseconds", "10x vocabulary", "10x rows"]]
     for name in ("greedy", "temperature", "top_k_top_p", "top_p", "flat_top_p", "mixed", "verify"):
         for requests in (8, 128) if device.type == "cuda" else (1,):

@@ -49,9 +49,10 @@ def _load(args: argparse.Namespace) -> Report:
 
 
 def _measure(args: argparse.Namespace) -> Report:
-    from tokendraw.bench.measure import Bench, pick_device
+    from tokendraw.bench.measure import Bench
+    from tokendraw_execution.loading import choose_device
 
-    device = pick_device(args.device)
+    device = choose_device(args.device)
     bench = Bench(device, flashinfer_top_k=args.flashinfer_top_k)
     cases = list(itertools.product(args.vocab, args.dtypes, args.workloads, args.requests or _REQUESTS[device.type]))
     if importlib.util.find_spec("tqdm"):

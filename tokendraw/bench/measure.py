@@ -16,18 +16,12 @@ from tokendraw.bench.report import OURS, Measurement, Report
 from tokendraw.bench.rivals import flashinfer_routes, torch_routes
 from tokendraw.bench.timing import Call, calls_per_round, microseconds, read_once_microseconds
 from tokendraw.bench.workloads import WORKLOADS
-from tokendraw_execution.loading import choose_device
 
 
 def describe_machine(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     return f"{platform.machine()} CPU, {torch.get_num_threads()} thread(s)"
-
-
-def pick_device(name: str | None) -> torch.device:
-    """The device of that name, or by default the GPU if our kernels run on it."""
-    return choose_device(name)
 
 
 class Bench:
