@@ -26,29 +26,30 @@ inline std::vector<float> at_least(const Values& values, float floor) {
   return found;
 }
 
-template <class Scale, class Iterator>
-Mass mass_of(Scale scale, Iterator begin, Iterator end) {
+template <class Scale>
+Mass mass_of(Scale scale, const std::vector<float>& values) {
   Mass mass = 0;
-  std::for_each(begin, end, [&](float x) { mass += token_mass(scale, x); });
+  for (float x : values) mass += token_mass(scale, x);
   return mass;
 }
 
-// The least of `values` whose betters have less than `limit`. Halving takes linear time, where a sort would not.
+// The least of `values` whose betters have less than `limit`, by radix selection. Each round keeps one bin of them.
 template <class Scale>
 float mass_cut(Scale scale, std::vector<float>& values, Mass limit) {
-  auto begin = values.begin(), end = values.end();
-  while (end - begin > 1) {
-    const auto middle = begin + (end - begin) / 2;
-    std::nth_element(begin, middle, end, std::greater<>());
-    const Mass upper = mass_of(scale, begin, middle);
-    if (upper >= limit) {
-      end = middle;
-    } else {
-      limit -= upper;
-      begin = middle;
-    }
+  constexpr uint32_t kBins = 1024;
+  for (;;) {
+    uint32_t least = ~0u, most = 0;
+    for (float x : values) least = lesser(least, key_of(x)), most = greater(most, key_of(x));
+    if (least == most) return value_of(least);
+    int shift = 0;
+    while ((most - least) >> shift >= kBins) ++shift;
+    const auto bin_of = [&](float x) { return (most - key_of(x)) >> shift; };
+    Mass bins[kBins] = {};
+    for (float x : values) bins[bin_of(x)] += token_mass(scale, x);
+    uint32_t bin = 0;
+    while (bin < (most - least) >> shift && bins[bin] < limit) limit -= bins[bin++];
+    values.erase(std::remove_if(values.begin(), values.end(), [&](float x) { return bin_of(x) != bin; }), values.end());
   }
-  return *begin;
 }
 
 template <class Scale>
@@ -64,10 +65,10 @@ float find_floor(const Row& row, const Values& values, Mass row_mass) {
 
   // A nucleus of the whole row is usually small, so look at a few tokens first.
   const bool whole_row = row.top_p_on_whole_row;
-  for (int reach = 64;; reach *= 16) {
+  for (int reach = 64;; reach *= 8) {
     const float from = whole_row ? bound(values, reach, floor) : floor;
     std::vector<float> candidates = at_least(values, from);
-    const Mass mass = mass_of(scale, candidates.begin(), candidates.end());
+    const Mass mass = mass_of(scale, candidates);
     const Mass limit = top_p_limit(row.top_p, whole_row ? row_mass : mass);
     if (mass >= limit || from == floor) return greater(mass_cut(scale, candidates, limit), least);
   }
