@@ -7,6 +7,7 @@
 #include "cpu/api.h"
 #include "cuda/api.h"
 #include "cuda/layout.h"
+#include "tensor_view.h"
 
 namespace py = pybind11;
 
@@ -100,6 +101,25 @@ auto entry(Result (*function)(const First&, Second)) {
   };
 }
 
+// The settings as Columns, if each is a `[requests]` tensor of exactly `tensor_type` on the logits' device. Else None.
+py::object ready_columns(py::handle tensor_type, const py::dict& dtype_codes, const py::tuple& settings,
+                         py::handle logits, int64_t requests) {
+  static const TensorViewer view_of(tensor_type);
+  static const py::handle dtype = PyUnicode_InternFromString("dtype");
+  const auto home = view_of(logits);
+  py::tuple columns(settings.size());
+  for (size_t i = 0; i < settings.size(); ++i) {
+    const py::object setting = settings[i];
+    const auto view = home && py::type::handle_of(setting).is(tensor_type) ? view_of(setting) : std::nullopt;
+    if (!view || view->dimensions != 1 || view->shape[0] != requests || !view->is_beside(*home)) return py::none();
+    const py::handle code = PyDict_GetItem(dtype_codes.ptr(), setting.attr(dtype).ptr());
+    if (!code) return py::none();
+    const uintptr_t address = reinterpret_cast<uintptr_t>(view->data) + view->byte_offset;
+    columns[i] = py::make_tuple(address, view->strides ? view->strides[0] : 1, code);
+  }
+  return columns;
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_C, module) {
@@ -114,6 +134,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("commit_cuda", entry(cuda::commit));
   module.def("cuda_problem", cuda::problem);
 #endif
+  module.def("ready_columns", ready_columns);
   module.attr("LEAST_TEMPERATURE") = kLeastTemperature;
   module.attr("SEED_STEP") = kSeedStep;
   module.def("renorm_workspace_bytes", cuda::renorm_workspace_bytes);

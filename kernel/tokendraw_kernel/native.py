@@ -53,16 +53,9 @@ def column(setting: Setting) -> Record | float:
     return setting.data_ptr(), setting.stride()[0], DTYPE_CODES[setting.dtype]
 
 
-def ready_columns(settings: Record, requests: int, device: torch.device) -> Record | None:
+def ready_columns(settings: Record, logits: Tensor, requests: int) -> Record | None:
     """A shortcut for an engine's usual call, where every setting is a plain `[requests]` tensor and needs no more."""
-    shape, columns = (requests,), []
-    for value in settings:
-        if type(value) is not Tensor or value.shape != shape or value.device != device:
-            return None
-        if (code := DTYPE_CODES.get(value.dtype)) is None:
-            return None
-        columns.append((value.data_ptr(), value.stride()[0], code))
-    return tuple(columns)
+    return _C.ready_columns(Tensor, DTYPE_CODES, settings, logits, requests)
 
 
 def integers(values: Tensor | None) -> Record | None:

@@ -127,7 +127,7 @@ def _run(
     requests = ids[0].shape[0] if ids else rows
     vocab, mask = checks.vocab(vocab_size, width), checks.mask(vocab_mask, rows, device)
     native_device, compiling = logits.is_cuda or logits.is_cpu, torch.compiler.is_compiling()
-    if native_device and not compiling and (columns := ready_columns(settings, requests, device)):
+    if native_device and not compiling and (columns := ready_columns(settings, logits, requests)):
         return draw(task, logits, vocab, mask, columns, options, *ids)
     checked = _check_settings(settings, requests, device)
     if not native_device:

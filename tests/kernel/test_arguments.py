@@ -9,7 +9,7 @@ from torch._subclasses import FakeTensorMode
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 from tests.kernel.checks import assert_same_bits
-from tokendraw_kernel import sample, score, verify
+from tokendraw_kernel import native, sample, score, verify
 
 LOGITS = torch.zeros(4, 40)
 GOOD = {
@@ -110,6 +110,45 @@ def test_a_tensor_without_memory_of_its_own_is_unwrapped_or_refused(name):
     assert_same_bits(verify(**arguments | {name: AsyncCollectiveTensor(arguments[name])}), verify(**arguments))
     with pytest.raises(TypeError, match=f"{name} is a FakeTensor"):
         verify(**arguments | {name: FakeTensorMode().from_tensor(arguments[name])})
+
+
+def engine_settings(device):
+    """Every setting as a `[4]` tensor, some of them odd views."""
+    numbers = torch.arange(12, device=device)
+    return dict(
+        temperature=(numbers[1:5] / 4).requires_grad_(),
+        top_k=numbers.to(torch.uint8)[2::3],
+        top_p=torch.tensor(0.75, device=device, dtype=torch.bfloat16).expand(4),
+        min_p=numbers.double().view(4, 3)[:, 1] / 100,
+        seed=numbers[8:],
+        position=numbers.int()[1:9:2],
+    )
+
+
+def test_tensor_settings_take_the_shortcut_with_the_same_results(device):
+    logits, settings = torch.arange(160.0, device=device).view(4, 40).sin(), engine_settings(device)
+    columns = native.ready_columns(tuple(settings.values()), logits, 4)
+    assert columns == tuple(map(native.column, settings.values()))
+    as_columns = {name: value[:, None] for name, value in settings.items()}
+    assert_same_bits(sample(logits, **settings, logprobs=2), sample(logits, **as_columns, logprobs=2))
+
+
+@pytest.mark.parametrize("name", engine_settings("cpu"))
+@pytest.mark.parametrize(
+    ("spoil", "error"),
+    [
+        (lambda value: value[:3], ValueError),
+        (lambda value: value[:, None].expand(4, 2), ValueError),
+        (lambda value: value.to(torch.complex64), TypeError),
+        (lambda value: value.to("meta"), ValueError),
+        (lambda value: value.cpu() if value.is_cuda else value.to("meta"), ValueError),
+        (lambda value: FakeTensorMode().from_tensor(value.detach()), TypeError),
+    ],
+)
+def test_the_shortcut_lets_no_wrong_tensor_through(name, spoil, error, device):
+    settings = engine_settings(device)
+    with pytest.raises(error, match=name):
+        sample(LOGITS.to(device), **settings | {name: spoil(settings[name])})
 
 
 def test_a_parameter_is_an_ordinary_tensor():
