@@ -33,7 +33,7 @@ Mass mass_of(Scale scale, const std::vector<float>& values) {
   return mass;
 }
 
-// The least of `values` whose betters have less than `limit`, by radix selection. Each round keeps one bin of them.
+// The least of `values`, which must not be empty, whose betters have less than `limit`. Each round keeps one bin.
 template <class Scale>
 float mass_cut(Scale scale, std::vector<float>& values, Mass limit) {
   constexpr uint32_t kBins = 1024;

@@ -11,11 +11,11 @@ namespace tokendraw::cuda {
 template <class Total>
 struct Edge {
   float value;  // not always a token's, but the tokens from there up are the same
-  Total above;  // what is kept, less the last bin that was searched
+  Total above;  // strictly above the range where the search ended, which tells how many of its ties are needed
   Total kept;
 };
 
-// A floor, no lower than `floor`, that keeps the tokens whose betters total less than `limit`.
+// A floor, from `floor` to `view.max`, that keeps the tokens whose betters total less than `limit`.
 template <class Total, bool kOftenDense = false, class V>
 TD_DEVICE Edge<Total> cut_at(V view, float floor, Total limit, Guess guess = {}) {
   const uint32_t spare = spare_bits(view), least = key_of(floor), most = key_of(view.max) | spare;
@@ -42,8 +42,7 @@ TD_DEVICE Edge<Total> cut_at(V view, float floor, Total limit, Guess guess = {})
         to = from - 1, from = deeper < from ? deeper : least;
         continue;
       }
-      to -= uint32_t(crossing.bin) << bins.shift;
-      from = to - lesser(to - from, (1u << bins.shift) - 1);
+      from = bins.bottom_of(crossing.bin), to = bins.top_of(crossing.bin);
       // Float32 that was once 16 bits has few distinct values, and would otherwise take every round.
       if (first && !spare) sieve.tighten(from, to);
     }

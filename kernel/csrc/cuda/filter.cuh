@@ -106,7 +106,7 @@ TD_DEVICE void settle(V view, Cut& cut) {
   cut.mass_limit = 0;
 }
 
-// For a settled cut. If its mass is known already, the count is the vocabulary's size unless asked for.
+// For a settled cut. If its mass is known already, the count is just an upper bound unless asked for.
 template <class V>
 TD_DEVICE KeptSet measure(V view, const Cut& cut, Mass whole_mass, bool with_count) {
   const Mass known = shared.row.filtered ? cut.kept_mass : whole_mass;

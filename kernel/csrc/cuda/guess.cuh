@@ -36,10 +36,11 @@ TD_DEVICE int take_sample(V view, float floor, float step) {
   return stride;
 }
 
-// The cut that has a weight of `part` below it or, without `kByMass`, that many tokens above it.
+// With `kByMass`, `part` is the weight below the cut. Without, it is the number of tokens above it.
 template <bool kByMass, class V>
 TD_DEVICE Guess guess_cut(V view, float floor, float part) {
   constexpr float kStep = kByMass ? 0.25f : 0.375f;  // of depth, from one bin to the next
+  constexpr int kDeeperBins = 12;
   constexpr float kDeviations = 3.5f, kBinningError = kByMass ? 0.05f : 0.0f;
   part = __fdividef(part, float(take_sample(view, floor, kStep)));
   uint32_t counts[4] = {};
@@ -63,7 +64,7 @@ TD_DEVICE Guess guess_cut(V view, float floor, float part) {
   }
   first = __reduce_min_sync(kWholeWarp, first), last = __reduce_max_sync(kWholeWarp, last);
   const auto top_of = [&](int bin) { return bin < kBins ? value_at(view.scale, view.max, kStep * bin) : -kInfinity; };
-  return {top_of(first), top_of(last + 1), top_of(last + 13)};
+  return {top_of(first), top_of(last + 1), top_of(last + 1 + kDeeperBins)};
 }
 
 // The temperature has no say in a count, and a low one would push most of the row into the last bin.

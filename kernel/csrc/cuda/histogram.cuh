@@ -5,6 +5,8 @@
 
 namespace tokendraw::cuda {
 
+static_assert(kBins == 4 * 32, "a lane of a warp takes four bins");
+
 // The keys from `most` down to `least`. Bin 0 is the top.
 struct Bins {
   uint32_t least, most;
@@ -12,8 +14,11 @@ struct Bins {
 
   // No bin is finer than the `spare` low bits of a key.
   TD_DEVICE static Bins over(uint32_t least, uint32_t most, uint32_t spare) {
-    return {least, most, greater(__popc(spare), 25 - __clz(most - least))};
+    return {least, most, greater(__popc(spare), 32 - kBinBits - __clz(most - least))};
   }
+
+  TD_DEVICE uint32_t top_of(int bin) const { return most - (uint32_t(bin) << shift); }
+  TD_DEVICE uint32_t bottom_of(int bin) const { return top_of(bin) - lesser(top_of(bin) - least, (1u << shift) - 1); }
 
   TD_DEVICE bool covers(uint32_t key) const { return most - key <= most - least; }
   TD_DEVICE void count(uint32_t key) const { atomicAdd(&shared.bins[(most - key) >> shift], 1); }

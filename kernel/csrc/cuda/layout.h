@@ -9,7 +9,8 @@ constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / 32;
 constexpr int kBlocksPerSm = 2;  // which allows 128 registers a thread; with fewer, the tail spills
 constexpr int kMaxCluster = 16;
-constexpr int kBins = 128;  // of a radix select: four for each lane of a warp
+constexpr int kBinBits = 7, kBins = 1 << kBinBits;  // of a radix select
+constexpr int kStaticSharedBytes = 3072;  // at most; the longest list and the largest inbox then just fit 99 KB
 
 // Tiles go to the thread blocks in turn, since the likely tokens of a real row crowd at its low ids.
 constexpr int kTileBlocks = 32;
@@ -35,9 +36,10 @@ struct Schedule {
   int blocks;    // per member, the last tile's padding included
   int capacity;  // of the shortlist
   int first_request;
-  bool skips_rejected;              // verified rows look at what the rows before them drew
-  int multiprocessors, stagger_ns;  // the second thread block on each multiprocessor starts this late
-  char* spill;                      // null: summaries are in shared memory
+  bool skips_rejected;  // verified rows look at what the rows before them drew
+  int multiprocessors;
+  int stagger_ns;  // how late half of the first wave starts, where only tokens are wanted
+  char* spill;     // null: summaries are in shared memory
 };
 
 // Enough for any renormalisation of this shape, on any card.

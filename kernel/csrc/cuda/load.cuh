@@ -28,7 +28,7 @@ struct Reader {
     }
   }
 
-  // Whether `load` has to wait for its data.
+  // A 16-bit row that starts in the middle of a 32-bit word. `load` has to wait for its data, to shift it.
   TD_DEVICE bool is_skewed() const { return !kAligned && kTokenBytes == 2 && misalignment() % 4; }
 
   // Groups `first`, `first + kStep` and so on.

@@ -1,7 +1,6 @@
 // The pass over a row without edits.
 #pragma once
 
-#include "cuda/load.cuh"
 #include "cuda/scan.cuh"
 
 namespace tokendraw::cuda {
@@ -63,8 +62,8 @@ class PlainScan {
   }
 
  private:
-  static constexpr int kStripBlocks = 8,
-                       kStrips = Reader::kDtype == Dtype::kF32 ? 2 : 4;  // a warp-wide load is a strip
+  // A warp-wide load is a strip.
+  static constexpr int kStripBlocks = 8, kStrips = Reader::kDtype == Dtype::kF32 ? 2 : 4;
   static constexpr int kRunGap = kWarps * kStrips * kStripBlocks;
 
   Reader reader_;

@@ -104,7 +104,7 @@ TD_DEVICE Ranked run_short_queue(V view, int queued, float floor) {
   return winner;
 }
 
-// The winner scores less than log2(weight kept) minus this about once in 140 rows.
+// About once in 140 rows, the winner scores below log2(kept weight) - kOdds.
 constexpr float kOdds = 2.3f;
 
 // A higher bar, for when `queued` blocks, too many, pass this one.

@@ -7,8 +7,8 @@ namespace tokendraw::cuda {
 
 struct RowMass {
   Mass whole;
-  float
-      faint_weight;  // of the blocks whose best token has under 1/512 of the row's best one's; it tells a wide nucleus
+  // Of the blocks whose maxima have under 1/512 of the best token's weight. It tells how wide a nucleus is.
+  float faint_weight;
 };
 
 template <bool kWithFaint = false, class V>

@@ -62,16 +62,22 @@ inline Plan plan(const Job& job, const Card& card, const Launch& launch, int fir
   const auto fixed_bytes = [&](int cluster) { return shortlist_bytes(capacity) + inbox_bytes(cluster); };
   const auto summary = [&](int cluster) { return summary_bytes(blocks_per_member(job.logits.vocab, cluster), raw); };
   // Two thread blocks should fit a multiprocessor, so that one's tail overlaps the other's scan.
-  const int half = card.max_shared / 2 - 3072;  // less the other block's static share
+  const int half = card.max_shared / 2 - kStaticSharedBytes;
   const auto two_fit = [&](int cluster) { return fixed_bytes(cluster) + summary(cluster) <= half; };
+  const auto one_fits = [&](int cluster) { return fixed_bytes(cluster) + summary(cluster) <= card.max_shared; };
+  const auto grown_until = [&](auto fits, int cluster) {
+    while (cluster < card.max_cluster && !fits(cluster)) ++cluster;
+    return cluster;
+  };
 
   int requests = job.batch.requests - first, cluster = lesser(launch.cluster, card.max_cluster);
   if (!cluster) {
-    cluster = choose_cluster(job, card, int64_t(requests) * columns);
-    while (cluster < card.max_cluster && !two_fit(cluster)) ++cluster;
+    const int least = choose_cluster(job, card, int64_t(requests) * columns);
+    cluster = grown_until(two_fit, least);
+    if (!two_fit(cluster)) cluster = grown_until(one_fits, least);
     if (cluster == 1) requests = without_stragglers(job, card, requests);
   }
-  const bool spills = fixed_bytes(cluster) + summary(cluster) > card.max_shared;
+  const bool spills = !one_fits(cluster);
   // Spilled summaries go in waves, so that the workspace does not grow with the batch.
   constexpr int kSpillingRows = 256, kMostRequests = 1 << 26;
   requests = lesser(requests, spills ? kSpillingRows / columns : kMostRequests);

@@ -36,8 +36,8 @@ TD_DEVICE Found select(Search search, uint32_t goal, uint32_t slack, Fill fill) 
       from = least;
       continue;
     }
-    most -= uint32_t(crossing.bin) << bins.shift;
-    least = from = most - lesser(most - from, (1u << bins.shift) - 1);
+    most = bins.top_of(crossing.bin);
+    least = from = bins.bottom_of(crossing.bin);
     if (inside <= slack) break;
   }
   return {greater(least, search.least), above + inside};

@@ -61,6 +61,7 @@ struct Shared {
   Crossing crossing;
 };
 
+static_assert(sizeof(Shared) <= kStaticSharedBytes);
 static __shared__ Shared shared;
 
 // Dynamic shared memory holds the inbox, the shortlist and, unless they spill, the summaries.

@@ -16,10 +16,10 @@ TD_DEVICE Total amount_of(V view, float x) {
 template <class Total, bool kOftenDense>
 class Sieve {
  public:
-  // With `first`, returns this thread's share of what lies above the bins.
+  // `with_above`, it returns this thread's share of what lies above the bins.
   template <class V>
-  TD_DEVICE Total fill(V view, Bins bins, bool first) {
-    const Total above = bins.least < least_ || bins.most > most_ ? read(view, bins, first) : 0;
+  TD_DEVICE Total fill(V view, Bins bins, bool with_above) {
+    const Total above = bins.least < least_ || bins.most > most_ ? read(view, bins, with_above) : 0;
     const float* values = held_values();
     TD_ROLLED
     for (int i = thread(); i < held_; i += kThreads) {
@@ -55,7 +55,7 @@ class Sieve {
 
   // Values that do not fit go straight into the bins, and the next round has to read the row again.
   template <class V>
-  TD_DEVICE Total read(V view, Bins bins, bool first) {
+  TD_DEVICE Total read(V view, Bins bins, bool with_above) {
     float* values = held_values();
     const int room = shortlist_bytes(shared.team.capacity) / int(sizeof(float));
     const float from = value_of(bins.least), past = value_of(bins.most + 1);
@@ -65,7 +65,7 @@ class Sieve {
       for (int i = 0; i < kGroup; ++i) chosen |= uint32_t((x[i] >= from) & (x[i] < past)) << i;
       const int count = __popc(chosen);
       int place = chosen ? claim(&shared.listed, count) : 0;
-      for (int i = 0; first && i < kGroup; ++i) above += x[i] >= past ? amount_of<Total>(view, x[i]) : 0;
+      for (int i = 0; with_above && i < kGroup; ++i) above += x[i] >= past ? amount_of<Total>(view, x[i]) : 0;
       if (TD_RARELY(place + count > room)) {
         TD_ROLLED
         for (; place < room; ++place) values[place] = -kInfinity;
@@ -87,7 +87,8 @@ class Sieve {
     return above;
   }
 
-  uint32_t least_ = 0, most_ = 0;  // it holds every token of this member whose key is in this range
+  uint32_t least_ = 0,
+           most_ = 0;  // it holds every token of this member whose key is in this range; empty after an overflow
   int held_ = 0;
 };
 

@@ -13,11 +13,10 @@ TD_DEVICE void stagger(const Schedule& schedule) {
   if (!shared.row.edited && !shared.row.needs_row_mass(false)) sleep_for(schedule.stagger_ns);
 }
 
-constexpr int32_t kNotDrawn = INT32_MIN;  // in a cell of `tokens`, until its row has finished
+constexpr int32_t kNotDrawn = INT32_MIN;  // what `tokens` is filled with before a launch that skips rows
 
-// Whether a draft on the way to this row is known to be rejected; each lane looks at one of the nearest. The rows
-// before it may or may not have finished, and either is fine, since nothing on the accepted path depends on this row
-// then.
+// Whether a draft on the way to this row is known to be rejected. Each lane checks one of the 32 nearest ancestors,
+// which may not have finished. One that was itself skipped reads as token 0, but then this row is off the path anyway.
 TD_DEVICE bool follows_rejection(const Job& job, const Request& request, int column) {
   int64_t parent = column;
   TD_ROLLED
