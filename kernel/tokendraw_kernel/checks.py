@@ -125,6 +125,7 @@ def per_request(name: str, value: Tensor, requests: int, device: torch.device) -
         raise TypeError(f"{name} has dtype {value.dtype}; it must be an ordinary float or integer type")
     if value.device != device:
         raise ValueError(f"{name} is on {value.device}; it must be on {device}, or a Python number")
+    value = value.resolve_neg()
     if value.shape == (requests,):
         return value
     if value.dim() == 0:

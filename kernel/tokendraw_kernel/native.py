@@ -59,7 +59,7 @@ def ready_columns(settings: Record, logits: Tensor, requests: int) -> Record | N
 
 
 def integers(values: Tensor | None) -> Record | None:
-    return None if values is None else (values.data_ptr(), values.dtype is torch.int64)
+    return None if values is None else (values.data_ptr(), values.dtype is torch.int64, not values.numel())
 
 
 def _launch(device: int, overlap: bool = True, workspace: Tensor | None = None) -> Record:
@@ -75,7 +75,7 @@ def run(job: Record, device: torch.device, overlap: bool = True, workspace: Tens
     if index is None:
         _C.run_cpu(job, torch.get_num_threads())
     elif needed := _C.run_cuda(job, _launch(index, overlap, workspace)):
-        # Only a huge vocabulary on a card without clusters outgrows shared memory.
+        # Only a huge vocabulary, on a card without large clusters, outgrows shared memory.
         workspace = torch.empty(needed, dtype=torch.uint8, device=device)
         _C.run_cuda(job, _launch(index, overlap, workspace))
 

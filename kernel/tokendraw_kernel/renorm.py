@@ -94,5 +94,6 @@ def _can_write_directly(out: Tensor, probs: Tensor) -> bool:
     """In place is safe, since a row is written only after it is read. Any other overlap is not."""
     if not out.is_contiguous():
         return False
-    in_place = out.data_ptr() == probs.data_ptr() and probs.is_contiguous()
-    return in_place or out.untyped_storage().data_ptr() != probs.untyped_storage().data_ptr()
+    start, out_start = probs.data_ptr(), out.data_ptr()
+    end = start + ((len(probs) - 1) * probs.stride(0) + probs.shape[1]) * probs.itemsize
+    return (out_start == start and probs.is_contiguous()) or out_start >= end or out_start + out.nbytes <= start

@@ -112,6 +112,15 @@ def test_a_tensor_without_memory_of_its_own_is_unwrapped_or_refused(name):
         verify(**arguments | {name: FakeTensorMode().from_tensor(arguments[name])})
 
 
+@pytest.mark.parametrize("name", ["logits", "candidates", "parents", "temperature", "vocab_mask"])
+def test_a_tensor_whose_storage_was_freed_is_refused(name, device):
+    arguments = dict(logits=LOGITS, candidates=zeros(2, 2), parents=zeros(2, 2), temperature=torch.ones(2))
+    arguments = {key: value.to(device, copy=True) for key, value in (arguments | dict(vocab_mask=zeros(4, 2))).items()}
+    arguments[name].untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="no memory"):
+        verify(**arguments)
+
+
 def engine_settings(device):
     """Every setting as a `[4]` tensor, some of them odd views."""
     numbers = torch.arange(12, device=device)
@@ -131,6 +140,14 @@ def test_tensor_settings_take_the_shortcut_with_the_same_results(device):
     assert columns == tuple(map(native.column, settings.values()))
     as_columns = {name: value[:, None] for name, value in settings.items()}
     assert_same_bits(sample(logits, **settings, logprobs=2), sample(logits, **as_columns, logprobs=2))
+
+
+def test_a_lazily_negated_setting_has_its_own_sign(device):
+    logits, settings = torch.arange(160.0, device=device).view(4, 40).sin(), engine_settings(device)
+    temperature = settings["temperature"].detach()
+    negated = torch.complex(temperature, -temperature).conj().imag
+    assert negated.is_neg()
+    assert_same_bits(sample(logits, **settings | dict(temperature=negated)), sample(logits, **settings))
 
 
 @pytest.mark.parametrize("name", engine_settings("cpu"))

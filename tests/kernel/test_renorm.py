@@ -114,6 +114,14 @@ def test_dependent_launch_waits_for_the_kernel_before_it():
     assert_same_bits(chain(probs, cuts), chain(probs.cpu(), [cut.cpu() for cut in cuts]))
 
 
+@pytest.mark.parametrize("shift", [-100, 1, 100, 399, 400])
+def test_out_may_overlap_probs_through_another_storage(shift, device):
+    buffer = torch.rand(1000, generator=rows.generator()).to(device)
+    probs, out = (torch.from_dlpack(buffer[start : start + 400]).view(4, 100) for start in (100, 100 + shift))
+    want = fused_topk_topp_renorm(probs, 5, 0.9)
+    assert_same_bits(fused_topk_topp_renorm(probs, 5, 0.9, out=out), want)
+
+
 def test_no_rows(device):
     assert fused_topk_topp_renorm(torch.zeros(0, 9, device=device), *filters([], [], device)).shape == (0, 9)
 
