@@ -39,7 +39,7 @@ TD_SHARED void report(const Job& job, const Row& row, const Distributions& d, in
   for (int pass = 0; pass < 2; ++pass) {
     const bool processed = pass == 0;
     const int max_kept = processed ? options.max_kept : 0, top_n = processed == options.processed ? options.top_n : 0;
-    if (!max_kept && !top_n) continue;
+    if (processed ? !TD_RARELY(max_kept | top_n) : !top_n) continue;
     const Best best = processed && row.greedy ? Best{nullptr, 1}
                                               : stats.best(processed, processed ? d.kept.floor : LogitScale::kLowest,
                                                            greater(max_kept, top_n));

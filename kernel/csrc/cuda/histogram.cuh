@@ -53,6 +53,7 @@ class Histograms {
 
   // Adds the four bins from `4 * lane()` on to `totals`.
   TD_DEVICE void add_to(Total (&totals)[4]) const {
+    __builtin_assume(__isShared(mail_));
 #pragma unroll 4
     for (int from = 0; from < members_; ++from) {
       const uint4 low = mail_[from * kLetters + lane()],

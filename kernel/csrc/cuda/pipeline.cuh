@@ -85,6 +85,8 @@ TD_DEVICE Outcome draw_row(const Job& job, Scan& scan) {
   if (TD_RARELY(peak.max == -kInfinity)) return {Status::kEmpty, -1};
 
   const V view = V::at(true, peak.max, row.sharpness);
+  const V raw = V::at(false, peak.raw_max, kRawSharpness);
+  const Mass raw_mass = kDetailed && job.out.logprob ? row_mass(raw).whole : 0;
   KeptSet kept{peak.max, 1, 0};
   int token = 0, listed = kOverflow;
   if (row.greedy) {
@@ -105,8 +107,7 @@ TD_DEVICE Outcome draw_row(const Job& job, Scan& scan) {
     const float token_raw = Reader().load_token(token);
     const float token_value = listed > 0 && !scoring ? value_in_shortlist(listed, token) : processed_value<V>(token);
     Stats<V> stats{peak.max, peak.raw_max, token, token_value, token_raw, listed, true};
-    const V raw = stats.view(false);
-    const Distributions distributions{view.scale, raw.scale, kept, job.out.logprob ? row_mass(raw).whole : 0};
+    const Distributions distributions{view.scale, raw.scale, kept, raw_mass};
     report(job, row, distributions, token, stats, block_crew(), shared.team.member == 0);
   }
   return {Status::kOk, token};

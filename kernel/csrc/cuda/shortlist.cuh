@@ -74,7 +74,7 @@ TD_DEVICE float value_in_shortlist(int listed, int id) {
 template <class V>
 TD_DEVICE int collect_best(V view, float floor, int n, float guess) {
   constexpr int kLeastSought = 48;  // a longer list costs no more, and usually gives the drawn token's rank too
-  if (guess > floor) {
+  if (!TD_RARELY(guess <= floor)) {
     const int listed = collect(view, guess, 2 * kBlocksPerStep);
     if (!TD_RARELY(listed < n)) return listed;
     __syncthreads();
