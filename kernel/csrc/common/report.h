@@ -34,7 +34,7 @@ TD_SHARED void report(const Job& job, const Row& row, const Distributions& d, in
     return processed && row.greedy ? 0.0f : logprob;
   };
 
-  // The final distribution's lists, then the model's own.
+  // The final distribution's lists, which few calls ask for, then the model's own.
   TD_UNROLLED
   for (int pass = 0; pass < 2; ++pass) {
     const bool processed = pass == 0;
