@@ -90,10 +90,11 @@ def more_than_a_wave(extra):
 
 
 def test_long_rows_left_over_from_the_last_wave():
+    """Rows this long start late if only tokens are wanted. Otherwise the last few get a launch of their own."""
     requests = more_than_a_wave(7)
-    arguments = dict(logits=rows.make("peaked", requests, 50_257, torch.bfloat16), **rows.settings(requests))
+    arguments = dict(logits=rows.make("peaked", requests, 100_003, torch.bfloat16), **rows.settings(requests))
     cuts = dict(probs=arguments["logits"].float().softmax(1), top_ks=arguments["top_k"], top_ps=arguments["top_p"])
-    found = mismatches(sample, arguments | OUTPUTS["raw_top"], clusters=())
+    found = mismatches(sample, arguments, clusters=()) + mismatches(sample, arguments | OUTPUTS["raw_top"], clusters=())
     report(found + mismatches(fused_topk_topp_renorm, cuts, clusters=()))
 
 

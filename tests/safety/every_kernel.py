@@ -53,7 +53,7 @@ def native_calls():
             yield sample, arguments | EVERYTHING | dict(vocab_mask=mask, logprobs_mode=mode), schedule
     yield sample, batch(torch.bfloat16, ROUTES[2:8:3], 20_000) | noise | EVERYTHING, dict(cluster=16)
     yield sample, batch(torch.bfloat16, ROUTES[2:3], 2**20) | noise, dict(cluster=1)  # spills to a workspace
-    # More rows than a card runs at once: some start late, and skip what follows a rejection.
+    # More rows than a card runs at once, so those that follow a rejection are skipped.
     yield verify, speculation.speculative_call(rows.make("peaked", 400, 64), 4, tree=True), {}
 
     arguments = batch(torch.float32)
