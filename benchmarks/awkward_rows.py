@@ -13,7 +13,7 @@ from tokendraw.bench.inputs import Case
 from tokendraw.bench.measure import describe_machine
 from tokendraw.bench.ours import time_tokendraw
 from tokendraw.bench.report import markdown_table
-from tokendraw.bench.timing import calls_per_round, microseconds
+from tokendraw.bench.timing import microseconds_on_copies
 from tokendraw.bench.workloads import WORKLOADS
 from tokendraw_execution.loading import choose_device
 
@@ -37,10 +37,7 @@ def main(vocab: int = 151_936) -> None:
     for name, row in awkward_rows(vocab, device).items():
         for label, (top_k, top_p) in FILTERS.items():
             call = partial(tokendraw.sample, top_k=top_k, top_p=top_p, seed=0, position=0)
-            times = [
-                microseconds(call, [(row.repeat(requests, 1),) for _ in range(calls_per_round(requests, device))])
-                for requests in batches
-            ]
+            times = [microseconds_on_copies(call, row, requests) for requests in batches]
             lines.append([f"{name}, {label}", *(f"{t / base:.2f}x" for t, base in zip(times, baselines, strict=True))])
     print(f"{vocab:,} bfloat16 logits a row. {describe_machine(device)}\n\n{markdown_table(lines)}")
 

@@ -10,7 +10,7 @@ import torch
 import tokendraw
 from tokendraw.bench.measure import describe_machine
 from tokendraw.bench.report import markdown_table
-from tokendraw.bench.timing import Call, calls_per_round, microseconds
+from tokendraw.bench.timing import Call, microseconds_on_copies
 from tokendraw_execution.loading import choose_device
 from tokendraw_kernel import fused_topk_topp_renorm
 
@@ -29,10 +29,6 @@ def zipf_row(vocab: int, nucleus: int) -> torch.Tensor:
     return (20 - exponent * log_ranks)[torch.randperm(vocab, generator=torch.Generator().manual_seed(0))]
 
 
-def time_batch(call: Call, row: torch.Tensor, requests: int) -> float:
-    return microseconds(call, [(row.repeat(requests, 1),) for _ in range(calls_per_round(requests, row.device))])
-
-
 def main(vocab: int = 151_936) -> None:
     device = choose_device(None)
     batches = (1, 32, 512) if device.type == "cuda" else (1,)
@@ -46,7 +42,8 @@ def main(vocab: int = 151_936) -> None:
             "renormalise": (partial(fused_topk_topp_renorm, top_ks=0, top_ps=TOP_P), logits.float().softmax(0)),
         }
         for name, (call, row) in calls.items():
-            lines.append([f"{nucleus:,}", name, *(f"{time_batch(call, row, requests):.1f}" for requests in batches)])
+            times = [microseconds_on_copies(call, row, requests) for requests in batches]
+            lines.append([f"{nucleus:,}", name, *(f"{time:.1f}" for time in times)])
     print(f"Microseconds for {vocab:,} bfloat16 logits a row. {describe_machine(device)}\n\n{markdown_table(lines)}")
 
 

@@ -32,6 +32,11 @@ def microseconds(call: Call, inputs: Inputs) -> float:
     return statistics.median(_cpu_rounds(call, inputs)) / len(inputs)
 
 
+def microseconds_on_copies(call: Call, row: Tensor, requests: int) -> float:
+    """The time per call on a batch that holds `row` once for each request."""
+    return microseconds(call, [(row.repeat(requests, 1),) for _ in range(calls_per_round(requests, row.device))])
+
+
 def read_once_microseconds(size: int, device: torch.device) -> float:
     """The least time that any call on `size` bytes of a GPU could take: one launch, and one read at full bandwidth."""
     launch, bytes_per_microsecond = _gpu_limits(device)
