@@ -1,4 +1,4 @@
-// A tensor's address, shape and device through DLPack's C interface, in a tenth of the time that Python's getters take.
+// A tensor's address, shape and device through DLPack's C interface, which is quicker than Python's getters.
 #pragma once
 
 #include <pybind11/pybind11.h>
