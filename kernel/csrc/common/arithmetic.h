@@ -1,5 +1,6 @@
 // All arithmetic that decides a token or a logprob. It uses only operations that IEEE 754 rounds exactly, and is
 // compiled with contraction off, so the CPU and the GPU get the same bits. Changing any of it changes users' results.
+// A `Float` is a float, or a vector of them from cpu/simd/floats.h.
 #pragma once
 
 #include "common/bits.h"
@@ -19,23 +20,29 @@ TD_HOST_DEVICE int chunk_of_group(int group) { return group >> 2; }
 constexpr float kLog2E = 1.44269504f;
 constexpr float kLn2 = 0.693147181f;
 
+// x * 2^n, for the integer n in the low bits of `rounded`.
+TD_HOST_DEVICE float add_to_exponent(float x, float rounded) {
+  return bit_cast<float>(bit_cast<uint32_t>(x) + (bit_cast<uint32_t>(rounded) << kMantissaBits));
+}
+
 // 2^t for t <= 0, within a relative 2e-7. Anything below 2^-64, and NaN, gives 2^-64, which has no mass.
-TD_HOST_DEVICE float exp2_portable(float t) {
+template <class Float>
+TD_HOST_DEVICE Float exp2_portable(Float t) {
   constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
 #ifdef __CUDA_ARCH__
   t = fmaxf(t, -64.0f);
 #else
-  t = t > -64.0f ? t : -64.0f;  // the same, in the form that g++ vectorises
+  t = greater(t, Float(-64.0f));  // the same, in one instruction
 #endif
-  const float rounded = t + kRounder;
-  const float f = t - (rounded - kRounder);
+  const Float rounded = t + kRounder;
+  const Float f = t - (rounded - kRounder);
   // A polynomial fitted to 2^f for f from -1/2 to 1/2, and exact at 0. Then the integer goes into the exponent.
-  float p = fmaf(0.00132647296f, f, 0.00967151299f);
+  Float p = fmaf(0.00132647296f, f, 0.00967151299f);
   p = fmaf(p, f, 0.0555073358f);
   p = fmaf(p, f, 0.240222424f);
   p = fmaf(p, f, 0.693147004f);
   p = fmaf(p, f, 1.0f);
-  return bit_cast<float>(bit_cast<uint32_t>(p) + (bit_cast<uint32_t>(rounded) << kMantissaBits));
+  return add_to_exponent(p, rounded);
 }
 
 // ln(2^exponent * (1 + f)), for 1 + f between sqrt(1/2) and sqrt(2).
@@ -79,9 +86,23 @@ struct LogitScale {
   float half_max, sharpness;                  // halved, so that x - max cannot overflow; and 2 / temperature
 
   TD_HOST_DEVICE static LogitScale at(float max, float sharpness) { return {0.5f * max, sharpness}; }
-  TD_HOST_DEVICE static float anchor(float max) { return max; }  // the value whose weight is 1
-  TD_HOST_DEVICE float log2_weight(float x) const { return fmaf(x, 0.5f, -half_max) * (sharpness * kLog2E); }
-  TD_HOST_DEVICE float weight(float x) const { return exp2_portable(log2_weight(x)); }
+
+  // The value whose weight is 1.
+  template <class Float>
+  TD_HOST_DEVICE static Float anchor(Float max) {
+    return max;
+  }
+
+  template <class Float>
+  TD_HOST_DEVICE Float log2_weight(Float x) const {
+    return fmaf(x, 0.5f, -half_max) * (sharpness * kLog2E);
+  }
+
+  template <class Float>
+  TD_HOST_DEVICE Float weight(Float x) const {
+    return exp2_portable(log2_weight(x));
+  }
+
   TD_HOST_DEVICE float logprob(float x, Mass total) const {
     return fmaf(x, 0.5f, -half_max) * sharpness - log_portable(to_weight(total)) + 0.0f;  // never -0
   }
@@ -92,8 +113,17 @@ struct ProbabilityScale {
   float inverse_max;
 
   TD_HOST_DEVICE static ProbabilityScale at(float max, float) { return {1.0f / anchor(max)}; }
-  TD_HOST_DEVICE static float anchor(float max) { return greater(max, FLT_MIN); }  // so that its inverse is finite
-  TD_HOST_DEVICE float weight(float x) const { return greater(x, 0.0f) * inverse_max; }
+
+  template <class Float>
+  TD_HOST_DEVICE static Float anchor(Float max) {
+    return greater(max, Float(FLT_MIN));  // so that its inverse is finite
+  }
+
+  template <class Float>
+  TD_HOST_DEVICE Float weight(Float x) const {
+    return greater(x, Float(0.0f)) * inverse_max;
+  }
+
   TD_HOST_DEVICE float renormalised(float x, Mass total) const { return weight(x) * (1.0f / to_weight(total)); }
 };
 
@@ -106,14 +136,20 @@ TD_HOST_DEVICE Mass token_mass(Scale row, float x) {
   return to_mass(row.weight(x));
 }
 
-// A chunk's sum is (g0 + g1) + (g2 + g3) over its groups, with weights relative to the chunk's own maximum.
+// A chunk's sum is (g0 + g1) + (g2 + g3) over its groups, with weights relative to the chunk's own maximum. That
+// is a balanced tree over its tokens, which is how cpu/simd/loops.h adds them.
 TD_HOST_DEVICE float group_sum(const float* w) {
   return ((w[0] + w[1]) + (w[2] + w[3])) + ((w[4] + w[5]) + (w[6] + w[7]));
 }
 
+template <class Scale, class Float>
+TD_HOST_DEVICE Float chunk_weight(Scale row, Float chunk_max, Float chunk_sum) {
+  return chunk_sum * row.weight(Scale::anchor(chunk_max));
+}
+
 template <class Scale>
 TD_HOST_DEVICE Mass chunk_mass(Scale row, float chunk_max, float chunk_sum) {
-  return to_mass(chunk_sum * row.weight(Scale::anchor(chunk_max)));
+  return to_mass(chunk_weight(row, chunk_max, chunk_sum));
 }
 
 // Top-p keeps a token if the strictly better ones have less than this mass.

@@ -9,7 +9,8 @@
 #ifdef __CUDACC__
 #define TD_HOST_DEVICE __host__ __device__ __forceinline__
 #else
-#define TD_HOST_DEVICE inline
+// Always inlined, so that cpu/simd/ leaves the linker no copy that some processors could not run.
+#define TD_HOST_DEVICE __attribute__((always_inline)) inline
 #endif
 
 // At small batch the GPU spends much of its time fetching code, so rare work is kept off the straight path.

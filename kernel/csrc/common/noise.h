@@ -7,21 +7,27 @@
 
 namespace tokendraw {
 
-struct Words {
-  uint32_t x, y, z, w;
+// A `Word` is a uint32_t, or a vector of them from cpu/simd/words.h.
+template <class Word>
+struct FourWords {
+  Word x, y, z, w;
 };
+using Words = FourWords<uint32_t>;
+
+TD_HOST_DEVICE uint64_t wide_product(uint32_t a, uint32_t b) { return uint64_t(a) * b; }
 
 enum Purpose : uint32_t { kChunkNoise, kTokenNoise, kCoin };
 
 // Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
-TD_HOST_DEVICE Words philox(uint64_t seed, uint64_t position, uint32_t index, uint32_t purpose) {
-  constexpr uint64_t kMultiplier0 = 0xD2511F53, kMultiplier1 = 0xCD9E8D57;
+template <class Word>
+TD_HOST_DEVICE FourWords<Word> philox(uint64_t seed, uint64_t position, Word index, uint32_t purpose) {
+  constexpr uint32_t kMultiplier0 = 0xD2511F53, kMultiplier1 = 0xCD9E8D57;
   constexpr uint32_t kKeyStep0 = 0x9E3779B9, kKeyStep1 = 0xBB67AE85;
-  Words c{uint32_t(position), uint32_t(position >> 32), index, purpose};
+  FourWords<Word> c{uint32_t(position), uint32_t(position >> 32), index, purpose};
   uint32_t key0 = uint32_t(seed), key1 = uint32_t(seed >> 32);
   for (int round = 0; round < 10; ++round) {
-    const uint64_t a = kMultiplier0 * c.x, b = kMultiplier1 * c.z;
-    c = {uint32_t(b >> 32) ^ c.y ^ key0, uint32_t(b), uint32_t(a >> 32) ^ c.w ^ key1, uint32_t(a)};
+    const auto a = wide_product(kMultiplier0, c.x), b = wide_product(kMultiplier1, c.z);
+    c = {Word(b >> 32) ^ c.y ^ key0, Word(b), Word(a >> 32) ^ c.w ^ key1, Word(a)};
     key0 += kKeyStep0;
     key1 += kKeyStep1;
   }
@@ -66,14 +72,14 @@ constexpr float kScoreSlack = 0.01f;
 struct Noise {
   uint64_t seed, position;
 
-  TD_HOST_DEVICE Words chunk_pair(int pair) const { return philox(seed, position, pair, kChunkNoise); }
+  TD_HOST_DEVICE Words chunk_pair(int pair) const { return philox<uint32_t>(seed, position, pair, kChunkNoise); }
 
   TD_HOST_DEVICE uint64_t chunk_bits(int chunk) const {
     const Words words = chunk_pair(chunk >> 1);
     return chunk & 1 ? uint64_t(words.z) << 32 | words.w : uint64_t(words.x) << 32 | words.y;
   }
 
-  TD_HOST_DEVICE Words token_words(int index) const { return philox(seed, position, index, kTokenNoise); }
+  TD_HOST_DEVICE Words token_words(int index) const { return philox<uint32_t>(seed, position, index, kTokenNoise); }
 
   TD_HOST_DEVICE uint32_t token_word(int id) const {
     const Words words = token_words(id >> 2);
@@ -81,7 +87,7 @@ struct Noise {
   }
 
   TD_HOST_DEVICE bool coin_lands(float probability) const {
-    return (philox(seed, position, 0, kCoin).x + 0.5) * 0x1p-32 < probability;
+    return (philox<uint32_t>(seed, position, 0, kCoin).x + 0.5) * 0x1p-32 < probability;
   }
 
   TD_HOST_DEVICE float of(int id) const {
