@@ -19,7 +19,7 @@ def build_for_cpu(folder, flags):
     csrc, library = KERNEL / "csrc", folder / "_C.so"
     dlpack = Path(find_spec("torch").origin).parent / "include"
     includes = [f"-I{path}" for path in (folder, csrc, pybind11.get_include(), sysconfig.get_path("include"), dlpack)]
-    sources = [*csrc.glob("python/*.cc"), *csrc.glob("cpu/*.cc")]
+    sources = [*csrc.glob("python/*.cc"), *csrc.glob("cpu/**/*.cc")]
     command = ["g++", f"@{csrc / 'cxx.flags'}", *flags, "-shared", "-DTOKENDRAW_CPU_ONLY", *includes, *sources]
     subprocess.run([*command, "-o", library], check=True)
     return library

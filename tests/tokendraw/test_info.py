@@ -4,6 +4,7 @@ import pytest
 
 import tokendraw_kernel
 from tokendraw.cli import main
+from tokendraw_kernel import _C
 from tokendraw_kernel.platform import Platform
 
 
@@ -21,5 +22,6 @@ def test_info_shows_the_build_and_warns_of_a_card_that_it_serves_badly(monkeypat
     assert main(["info"]) == 0
     facts = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
     assert facts["build"] == platform.build
+    assert facts["simd"] == _C.instruction_sets()[0]
     assert facts.get("warning") == warning
     assert facts["path"].endswith(platform.problem or "CPU tensors")

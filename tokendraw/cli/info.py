@@ -14,12 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tokendraw_kernel import current_platform
+    from tokendraw_kernel import _C, current_platform
 
     gpu = current_platform()
     facts = {"tokendraw": tokendraw.__version__, "python": platform.python_version()}
     facts |= {package: _version(package) for package in _PACKAGES}
     facts["build"] = gpu.build
+    facts["simd"] = _C.instruction_set()
     if gpu.is_nvidia:
         facts |= {"device": f"cuda ({gpu.device_name})", "path": "CUDA kernel; native CPU code for CPU tensors"}
     else:

@@ -12,6 +12,12 @@ namespace tokendraw::cpu {
 void run(const Job& job, int threads);
 void commit(const CommitJob& job);
 
+// The instruction sets that this processor has vector loops for, best first. All give the same bits, so only tests and
+// benchmarks have reason to use another.
+std::vector<std::string> instruction_sets();
+std::string instruction_set();
+void use_instruction_set(const std::string& name);
+
 // Token ids, all within the vocabulary.
 struct Ids {
   const int64_t* data;

@@ -28,7 +28,7 @@ struct Passes {
     const auto nearness = [&](float x) { return nearness_to(centre, scale, x); };
     std::vector<float> candidates;
     for_each(kept, [&](float x) { candidates.push_back(x); });
-    const uint32_t least_nearness = mass_cut(scale, candidates, limit, nearness);
+    const uint32_t least_nearness = Candidates(scale, std::move(candidates)).cut(limit, nearness);
     Interval near{kInfinity, -kInfinity};
     for_each(kept, [&](float x) {
       if (nearness(x) >= least_nearness) near = {lesser(near.floor, x), greater(near.max, x)};

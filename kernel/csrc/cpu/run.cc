@@ -27,7 +27,8 @@ class DefaultFloatingPoint {
 
 using TaskFunction = void (*)(const Job& job, int index, ScannedRow& scanned);
 
-// The same code, with the same results, for processors that have vector fused multiply-adds.
+// The same code, with the same results, for processors that have fused multiply-adds. Without the instruction each is
+// a call. The loops over whole rows are compiled apart, in simd/.
 #ifdef __x86_64__
 template <TaskFunction kTask>
 __attribute__((target("avx2,fma"), flatten)) void with_avx2(const Job& job, int index, ScannedRow& scanned) {
@@ -38,7 +39,7 @@ __attribute__((target("avx2,fma"), flatten)) void with_avx2(const Job& job, int 
 template <TaskFunction kTask>
 TaskFunction fastest() {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return with_avx2<kTask>;
+  if (&simd::loops() != &simd::kPortableLoops) return with_avx2<kTask>;
 #endif
   return kTask;
 }

@@ -32,11 +32,7 @@ class ScannedRow {
   float processed(int id) const { return values(true)[id]; }
   float raw(int id) const { return raw_[id]; }
 
-  int count_above(bool processed, float x) const {
-    int count = 0;
-    values(processed).for_each_at_least(just_above(x), [&](int, float) { ++count; });
-    return count;
-  }
+  int count_above(bool processed, float x) const { return values(processed).count_at_least(just_above(x)); }
 
   Best best(bool processed, float floor, int n) {
     const Values& all = values(processed);

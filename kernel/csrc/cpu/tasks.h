@@ -54,9 +54,10 @@ inline KeptSet filter_logits(Row& row, ScannedRow& scanned) {
 inline Distributions find_distributions(Row& row, ScannedRow& scanned) {
   const KeptSet kept = row.greedy ? KeptSet{} : filter_logits(row, scanned);
   const Values &values = scanned.values(true), &raw = scanned.values(false);
-  return {LogitScale::at(values.max(), row.sharpness), LogitScale::at(raw.max(), kRawSharpness),
+  const LogitScale raw_scale = LogitScale::at(raw.max(), kRawSharpness);
+  return {LogitScale::at(values.max(), row.sharpness), raw_scale,
           row.greedy ? KeptSet{values.max(), 1, 0} : kept,  // which its filters may have made it
-          row.reports.has_logprobs() ? raw.row_mass<LogitScale>(kRawSharpness) : 0, values.best_id()};
+          row.reports.has_logprobs() ? raw.row_mass(raw_scale) : 0, values.best_id()};
 }
 
 inline Outcome draw_row(const Job& job, const Request& request, int column, ScannedRow& scanned) {
@@ -74,7 +75,7 @@ inline Outcome draw_row(const Job& job, const Request& request, int column, Scan
 
   Distributions found = find_distributions(row, scanned);
   if (forced != kNoToken) found.token = forced;
-  if (!row.greedy) found.token = race(row, scanned.values(true), found.kept.floor);
+  if (!row.greedy) found.token = race(row, scanned.values(true), found.kept.floor, found.token);
   report_lists(job, row, found, scanned, ThreadGroup::alone(), true);
   if (job.out.logprob) report_token(job, row, found, scanned, found.token, row.cell, true);
   return {Status::kOk, found.token};
@@ -113,20 +114,21 @@ inline void score(const Job& job, int index, ScannedRow& scanned) {
   write_outcome(job, ThreadGroup::alone(), index, score_row(job, locate(job, index), scanned));
 }
 
-// A bad row becomes zeros. The output may be the input, which by then has been copied.
+// A bad row becomes zeros. The output may be the input, so each token is read for the last time as it is written.
 inline void renormalise(const Job& job, int index, ScannedRow& scanned) {
   Row row{};
   const bool is_good = open(job, locate(job, index), 0, row) == Presence::kLive && scanned.scan(row) == Status::kOk &&
                        scanned.values(false).max() > 0.0f;
   float* out = job.out.probs + int64_t(index) * job.logits.vocab;
-  std::fill_n(out, job.logits.vocab, 0.0f);
-  if (!is_good) return;
+  if (!is_good) return std::fill(out, out + job.logits.vocab, 0.0f);
   const Values& probs = scanned.values(false);
   const Mass row_mass = row_mass_if_needed<ProbabilityScale>(row, probs, true);
   const KeptSet kept =
       measure<ProbabilityScale>(row, probs, find_floor<ProbabilityScale>(row, probs, row_mass), row_mass);
   const ProbabilityScale scale = ProbabilityScale::at(probs.max(), 0.0f);
-  probs.for_each_at_least(kept.floor, [&](int id, float x) { out[id] = scale.renormalised(x, kept.mass); });
+  const float* in = reinterpret_cast<const float*>(row.data);
+  std::transform(in, in + row.vocab, out,
+                 [=](float x) { return scale.renormalised(x >= kept.floor ? x : 0.0f, kept.mass); });
 }
 
 }  // namespace tokendraw::cpu

@@ -1,10 +1,11 @@
-// A row as float32, padded to whole chunks with -inf, and each chunk's maximum.
+// A row's values, and each chunk's maximum. An unedited row is read where it lies, and only edits make a float32 copy.
 #pragma once
 
 #include <algorithm>
 #include <vector>
 
 #include "cpu/marks.h"
+#include "cpu/simd/api.h"
 
 namespace tokendraw::cpu {
 
@@ -12,82 +13,106 @@ class Values {
  public:
   // False if the row has NaN or +inf.
   bool load(const Row& row) {
-    values_.resize(size_t(ceil_div(row.vocab, kChunk)) * kChunk);
-    float* out = values_.data();
-    const auto* halves = reinterpret_cast<const uint16_t*>(row.data);
-    if (row.dtype == Dtype::kF32) memcpy(out, row.data, row.vocab * sizeof(float));
-    if (row.dtype == Dtype::kF16) std::transform(halves, halves + row.vocab, out, from_float16);
-    if (row.dtype == Dtype::kBF16) std::transform(halves, halves + row.vocab, out, from_bfloat16);
-    std::fill(values_.begin() + row.vocab, values_.end(), -kInfinity);
-    int bad = 0;
-    for (float x : values_) bad |= !(x < kInfinity);
-    find_maxima();
-    return !bad;
+    scan({row.data, row.dtype, row.vocab});
+    return max_ < kInfinity;
   }
 
   void load_edited(const Row& row, const Values& raw, const Marks& marks) {
-    values_ = raw.values_;
+    copy(raw);
     if (row.tables.hints) {
       for (int chunk = 0; chunk < raw.chunks(); ++chunk) apply_history(row, raw, chunk);
       for (int i = 0; i < row.draft_count; ++i) {
         const int id = row.draft(i);
-        values_[id] = row.edit(id, raw[id]);
+        buffer_[id] = row.edit(id, raw[id]);
       }
     }
-    for (int id : marks.marked()) values_[id] = amended_logit(row, id, raw[id], values_[id], marks[id]);
+    for (int id : marks.marked()) buffer_[id] = amended_logit(row, id, raw[id], buffer_[id], marks[id]);
     for (int chunk = 0; row.mask && chunk < raw.chunks(); ++chunk) {
       const uint32_t allowed = row.allowed_bits(chunk);
-      float* x = &values_[chunk * kChunk];
+      float* x = &buffer_[chunk * kChunk];
       for (int i = 0; i < kChunk; ++i) x[i] = allowed >> i & 1 ? x[i] : -kInfinity;
     }
-    find_maxima();
+    scan({buffer_.data(), Dtype::kF32, row.vocab});
   }
 
   // `from` may be this.
   void load_within(Interval kept, const Values& from) {
-    values_.resize(from.values_.size());
-    std::transform(from.values_.begin(), from.values_.end(), values_.begin(),
-                   [kept](float x) { return kept.contains(x) ? x : -kInfinity; });
-    find_maxima();
+    if (&from != this) copy(from);
+    for (float& x : buffer_) x = kept.contains(x) ? x : -kInfinity;
+    scan({buffer_.data(), Dtype::kF32, from.tokens_.count});
   }
 
-  float operator[](int id) const { return values_[id]; }
-  int chunks() const { return int(maxima_.size()); }
-  const std::vector<float>& maxima() const { return maxima_; }
+  // Past the row's end it is -inf.
+  float operator[](int id) const {
+    if (id >= tokens_.count) return -kInfinity;
+    if (tokens_.dtype == Dtype::kF32) return static_cast<const float*>(tokens_.data)[id];
+    const uint16_t bits = static_cast<const uint16_t*>(tokens_.data)[id];
+    return tokens_.dtype == Dtype::kF16 ? from_float16(bits) : from_bfloat16(bits);
+  }
+
+  int chunks() const { return ceil_div(tokens_.count, kChunk); }
+  int spans() const { return ceil_div(tokens_.count, simd::kSpan); }
+  const float* maxima() const { return maxima_.data(); }
   float max() const { return max_; }
 
   int best_id() const {
-    const auto chunk = std::find(maxima_.begin(), maxima_.end(), max_) - maxima_.begin();
-    return int(std::find(values_.begin() + chunk * kChunk, values_.end(), max_) - values_.begin());
+    simd::Found found;
+    for (int span = 0; span < spans(); ++span) {
+      if (simd::loops().find_at_least(tokens_, maxima(), span, max_, found)) return found.ids[0];
+    }
+    return 0;  // another thread has written to the row
   }
 
-  template <class Scale>
-  Mass row_mass(float sharpness) const {
-    const Scale scale = Scale::at(max_, sharpness);
-    Mass mass = 0;
-    for (int chunk = 0; chunk < chunks(); ++chunk) {
-      const Scale own = Scale::at(maxima_[chunk], sharpness);
-      const float* x = &values_[chunk * kChunk];
-      float w[kChunk];
-      for (int i = 0; i < kChunk; ++i) w[i] = own.weight(x[i]);
-      const float sum =
-          (group_sum(w) + group_sum(w + kGroup)) + (group_sum(w + 2 * kGroup) + group_sum(w + 3 * kGroup));
-      mass += chunk_mass(scale, maxima_[chunk], sum);
+  // At temperature 1 with no edit, the final and the raw distribution ask for the same sum.
+  Mass row_mass(LogitScale scale) const {
+    if (summed_.sharpness != scale.sharpness) {
+      summed_ = {scale.sharpness, simd::loops().logit_mass(tokens_, maxima(), scale)};
     }
-    return mass;
+    return summed_.mass;
+  }
+
+  Mass row_mass(ProbabilityScale scale) const { return simd::loops().probability_mass(tokens_, maxima(), scale); }
+
+  // In these three, `floor` must be above -inf.
+  int count_at_least(float floor) const { return simd::loops().count_at_least(tokens_, maxima(), floor); }
+
+  std::vector<float> at_least(float floor) const {
+    std::vector<float> all;
+    simd::Found found;
+    for (int span = 0; span < spans(); ++span) {
+      const int count = simd::loops().find_at_least(tokens_, maxima(), span, floor, found);
+      all.insert(all.end(), found.values, found.values + count);
+    }
+    return all;
   }
 
   template <class Visit>
   void for_each_at_least(float floor, Visit visit) const {
-    for (int chunk = 0; chunk < chunks(); ++chunk) {
-      if (maxima_[chunk] < floor) continue;
-      for (int id = chunk * kChunk; id < (chunk + 1) * kChunk; ++id) {
-        if (values_[id] >= floor) visit(id, values_[id]);
-      }
+    simd::Found found;
+    for (int span = 0; span < spans(); ++span) {
+      const int count = simd::loops().find_at_least(tokens_, maxima(), span, floor, found);
+      for (int i = 0; i < count; ++i) visit(found.ids[i], found.values[i]);
     }
   }
 
  private:
+  struct Sum {
+    float sharpness = NAN;  // which equals none
+    Mass mass = 0;
+  };
+
+  void copy(const Values& from) {
+    buffer_.resize(size_t(from.spans()) * simd::kSpan);
+    simd::loops().widen(from.tokens_, buffer_.data());
+  }
+
+  void scan(simd::Tokens tokens) {
+    tokens_ = tokens;
+    maxima_.resize(size_t(spans()) * simd::kChunksPerSpan);
+    max_ = simd::loops().find_maxima(tokens_, maxima_.data());
+    summed_ = {};
+  }
+
   // Without branches, and for every chunk, so that it vectorises and costs the same at any history length.
   void apply_history(const Row& row, const Values& raw, int chunk) {
     const int first = chunk * kChunk;
@@ -98,7 +123,7 @@ class Values {
 #pragma GCC unroll 1
       for (int i = 0; i < kGroup; ++i) hints[group + i] = hint_at(word, i);
     }
-    float* x = &values_[first];
+    float* x = &buffer_[first];
     for (int i = 0; i < kChunk; ++i) {
       const float edited = edit_by_hint(penalties, hints[i], x[i]);
       x[i] = hints[i] ? edited : x[i];
@@ -109,21 +134,11 @@ class Values {
     }
   }
 
-  void find_maxima() {
-    maxima_.resize(values_.size() / kChunk);
-    uint32_t row_key = 0;
-    for (int chunk = 0; chunk < chunks(); ++chunk) {
-      const float* x = &values_[chunk * kChunk];
-      uint32_t key = 0;  // g++ vectorises an integer maximum, but not a float one
-      for (int i = 0; i < kChunk; ++i) key = greater(key, key_of(x[i]));
-      maxima_[chunk] = value_of(key);
-      row_key = greater(row_key, key);
-    }
-    max_ = value_of(row_key);
-  }
-
-  std::vector<float> values_, maxima_;
+  simd::Tokens tokens_{};
+  std::vector<float> buffer_;  // the tokens, if they are edited
+  std::vector<float> maxima_;
   float max_ = 0;
+  mutable Sum summed_;
 };
 
 }  // namespace tokendraw::cpu

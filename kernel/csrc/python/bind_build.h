@@ -1,9 +1,10 @@
-// What GPU code the extension holds, and whether it can run.
+// What code the extension holds, and which of it can run.
 #pragma once
 
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "cpu/api.h"
 #include "cuda/api.h"
 
 namespace tokendraw::python {
@@ -22,6 +23,7 @@ inline void bind_build(pybind11::module_& module) {
       .def_static("remedy", Build::remedy, "card"_a);
   module.def("cuda_build", cuda::build);
   module.def("cuda_problem", cuda::problem, "device"_a);
+  module.def("instruction_set", cpu::instruction_set);
 }
 
 }  // namespace tokendraw::python

@@ -1,7 +1,8 @@
-// Pieces that only the tests call: the noise, and the launch plans, which need no GPU.
+// Pieces that only the tests call: the noise, the CPU's instruction sets, and the launch plans, which need no GPU.
 #pragma once
 
 #include "common/noise.h"
+#include "cpu/api.h"
 #include "cuda/launch/schedule.h"
 #include "python/arguments.h"
 
@@ -44,6 +45,8 @@ inline void bind_internals(py::module_& module) {
     return py::make_tuple(drawn.x, drawn.y, drawn.z, drawn.w);
   };
   module.def("philox", words, "seed"_a, "position"_a, "index"_a, "purpose"_a);
+  module.def("instruction_sets", cpu::instruction_sets);
+  module.def("use_instruction_set", cpu::use_instruction_set, "name"_a);
   module.def("plan_launches", plan_launches, py::kw_only(), "requests"_a, "rows_per_request"_a, "vocab"_a, "logprobs"_a,
              "max_kept"_a, "forced_cluster"_a, "multiprocessors"_a, "max_cluster"_a, "max_shared"_a, "bytes_per_ns"_a);
 }
