@@ -7,6 +7,7 @@
 #include "common/thinking.h"
 #include "cpu/passes.h"
 #include "cpu/race.h"
+#include "cpu/ranks.h"
 #include "cpu/scanned_row.h"
 
 namespace tokendraw::cpu {
@@ -89,8 +90,10 @@ inline Outcome score_row(const Job& job, const Request& request, ScannedRow& sca
   if (const Status status = scanned.scan(row); status != Status::kOk) return Outcome::failure(status);
   const Distributions found = find_distributions(row, scanned);
   report_lists(job, row, found, scanned, ThreadGroup::alone(), true);
-  for (int64_t cell = row.cell; cell < row.cell + job.batch.columns; ++cell) {
-    report_token(job, row, found, scanned, job.batch.ids[cell], cell, true);
+  const std::vector<int> betters = betters_of_ids(job, row, scanned.values(job.options.processed), found.kept.floor);
+  for (int column = 0; column < job.batch.columns; ++column) {
+    const CountedStats stats{scanned, betters[column]};
+    report_token(job, row, found, stats, job.batch.ids[row.cell + column], row.cell + column, true);
   }
   return {Status::kOk, found.token};
 }

@@ -73,26 +73,31 @@ class Values {
 
   Mass row_mass(ProbabilityScale scale) const { return simd::loops().probability_mass(tokens_, maxima(), scale); }
 
-  // In these three, `floor` must be above -inf.
+  // From here on, `floor` must be above -inf, or the padding would count.
   int count_at_least(float floor) const { return simd::loops().count_at_least(tokens_, maxima(), floor); }
 
-  std::vector<float> at_least(float floor) const {
-    std::vector<float> all;
+  // Calls `visit(found, count)` with each span's tokens.
+  template <class Visit>
+  void for_each_span_at_least(float floor, Visit visit) const {
     simd::Found found;
     for (int span = 0; span < spans(); ++span) {
       const int count = simd::loops().find_at_least(tokens_, maxima(), span, floor, found);
-      all.insert(all.end(), found.values, found.values + count);
+      if (count) visit(found, count);
     }
-    return all;
   }
 
   template <class Visit>
   void for_each_at_least(float floor, Visit visit) const {
-    simd::Found found;
-    for (int span = 0; span < spans(); ++span) {
-      const int count = simd::loops().find_at_least(tokens_, maxima(), span, floor, found);
+    for_each_span_at_least(floor, [&](const simd::Found& found, int count) {
       for (int i = 0; i < count; ++i) visit(found.ids[i], found.values[i]);
-    }
+    });
+  }
+
+  std::vector<float> at_least(float floor) const {
+    std::vector<float> all;
+    for_each_span_at_least(
+        floor, [&](const simd::Found& found, int count) { all.insert(all.end(), found.values, found.values + count); });
+    return all;
   }
 
  private:
