@@ -106,6 +106,7 @@ def test_rivals_do_the_same_job(rival, workload):
 @pytest.mark.parametrize(
     ("script", "size", "last_line"),
     [
+        ("cpu_vs_torch", 1000, "Score one id"),
         ("cpu_vs_transformers", 1000, "float16"),
         ("host_time", 1, "backend.sample"),
         ("scaling", 100, "verify"),
