@@ -3,7 +3,6 @@
 Those for tensors are here. Numbers and choices follow `tokendraw_config.checks`, as they do in every layer.
 """
 
-import array
 from collections.abc import Container, Iterable
 from typing import Any
 
@@ -24,7 +23,6 @@ ID_DTYPES = (torch.int32, torch.int64)
 _SMALL_OR_UNSIGNED = (torch.bool, torch.int8, torch.int16, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
 SETTING_DTYPES = (*LOGIT_DTYPES, torch.float64, *ID_DTYPES, *_SMALL_OR_UNSIGNED)
 INT64_MAX = 2**63 - 1
-_NO_IDS = torch.empty(0, dtype=torch.int64, device="cpu")
 
 
 def any_tensor(name: str, value: object, dtypes: tuple[torch.dtype, ...] | None, device: torch.device | None) -> Tensor:
@@ -108,30 +106,6 @@ def integers(name: str, value: Tensor, shape: tuple[int, ...] | None, device: to
     if shape is not None and value.shape != shape:
         raise ValueError(f"{name} has shape {tuple(value.shape)}; it must be {list(shape)}")
     return value.contiguous()
-
-
-def host_ids(name: str, ids: Iterable[int], vocab: int) -> Tensor:
-    """Token ids from any sequence on the host, as int64."""
-    if isinstance(ids, tuple | list | dict) and not ids:  # as most of a request's lists are
-        return _NO_IDS
-    if isinstance(ids, Tensor) and not ids.is_cpu:
-        raise ValueError(f"{name} must be on the CPU, since reading {ids.device} would wait for the device")
-    allowed = f"{name} must hold ids from 0 to {vocab - 1} (vocab_size={vocab})"
-    if isinstance(ids, Tensor) and ids.ndim == 1 and ids.dtype in ID_DTYPES:
-        found = ids.long().contiguous()
-    else:
-        try:
-            listed = list(ids.tolist() if hasattr(ids, "tolist") else ids)
-            words = array.array("q", listed)  # several times quicker than torch.tensor, and it refuses fractions
-        except TypeError as error:
-            raise TypeError(f"{name} must be a flat sequence of integer token ids: {error}") from None
-        except OverflowError:
-            raise ValueError(f"{allowed}, got {max(listed, key=abs)}") from None
-        found = torch.frombuffer(words, dtype=torch.int64) if words else _NO_IDS
-    for extreme in map(int, found.aminmax()) if found.numel() else ():
-        if not 0 <= extreme < vocab:
-            raise ValueError(f"{allowed}, got {extreme}")
-    return found
 
 
 def per_request(name: str, value: Tensor, requests: int, device: torch.device) -> Tensor:

@@ -7,14 +7,6 @@
 
 namespace tokendraw {
 
-TD_HOST_DEVICE uint32_t fetch_add(uint32_t* word, uint32_t amount) {
-#ifdef __CUDA_ARCH__
-  return atomicAdd(word, amount);
-#else
-  return (*word += amount) - amount;
-#endif
-}
-
 // Several threads may count the same token at once: every update is an addition. `amount` is kOneOutput or minus that.
 TD_HOST_DEVICE void count_plain_token(Tables tables, int id, uint32_t amount) {
   const uint32_t before = fetch_add(&tables.entries[id], amount);

@@ -1,4 +1,4 @@
-// What a slot remembers about each token. cpu/admission.cc writes it, and common/commit.h keeps it up to date.
+// What a slot remembers about each token. cpu/admission.cc encodes it, and common/commit.h keeps it up to date.
 //
 // An entry has the whole truth: bit 0 says that the token is in the prompt, the next 27 bits count it in the output
 // (with a penalty window, in that), and the top four are flags. A biased token's entry indexes the bias table instead,

@@ -17,4 +17,12 @@ struct ThreadGroup {
   }
 };
 
+TD_HOST_DEVICE uint32_t fetch_add(uint32_t* word, uint32_t amount) {
+#ifdef __CUDA_ARCH__
+  return atomicAdd(word, amount);
+#else
+  return (*word += amount) - amount;
+#endif
+}
+
 }  // namespace tokendraw

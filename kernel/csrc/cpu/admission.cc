@@ -1,4 +1,6 @@
 // Encodes a new request's history, bias and bans on the host, as common/history.h lays them out.
+#include <utility>
+
 #include "cpu/api.h"
 
 namespace tokendraw::cpu {
@@ -17,7 +19,7 @@ void count_history(const Admission& request, std::vector<uint32_t>& entries) {
 
 // An entry for every token, before `allowed_token_ids` is applied.
 std::vector<uint32_t> encode_entries(const Admission& request, const SlotRules& rules, std::vector<Bias>& biases) {
-  std::vector<uint32_t> entries(size_t(groups_per_slot(request.vocab)) * kGroup);
+  std::vector<uint32_t> entries(request.vocab);
   if (rules.common.penalties.any()) count_history(request, entries);
   for (int64_t id : request.logit_bias) {
     biases.push_back({request.logit_bias_values[biases.size()], entries[id]});
@@ -40,10 +42,17 @@ bool has_any_on(RareSettings settings) {
   return any;
 }
 
-std::vector<uint32_t> ban_all_but(Ids allowed, const std::vector<uint32_t>& entries) {
-  std::vector<uint32_t> restricted(entries.size(), kBanned);
-  for (int64_t id : allowed) restricted[id] = entries[id];
-  return restricted;
+// Moves into the image those of `ids` that differ from its background. So an id that comes again is passed over.
+void take_entries(Ids ids, std::vector<uint32_t>& entries, TablesImage& image) {
+  const uint32_t background = image.background;
+  size_t taken = image.entries.size();
+  image.entries.resize(taken + ids.count);
+  for (int64_t id : ids) {
+    const uint32_t entry = std::exchange(entries[id], background);
+    image.entries[taken] = {uint32_t(id), entry};
+    taken += entry != background;  // no branch, since repeats in a text cannot be predicted
+  }
+  image.entries.resize(taken);
 }
 
 }  // namespace
@@ -73,26 +82,18 @@ SlotRules encode_rules(const Admission& request) {
   return {common, rare};
 }
 
-std::optional<TablesImage> encode_tables(const Admission& request) {
-  const SlotRules rules = encode_rules(request);
+std::optional<TablesImage> encode_tables(const Admission& request, const SlotRules& rules) {
   if (!rules.common.edits && !rules.common.stop_until && rules.rare.first_output == RareRules::kNowhere)
     return std::nullopt;
 
-  TablesImage image{};
+  TablesImage image{request.allowed_token_ids ? kBanned : 0};
   std::vector<uint32_t> entries = encode_entries(request, rules, image.biases);
-  if (request.allowed_token_ids) entries = ban_all_but(*request.allowed_token_ids, entries);
-  image.entry_background = request.allowed_token_ids ? kBanned : 0;
-  image.hint_background = hint_of(image.entry_background) * kEachHint;
-
-  for (size_t group = 0; group < entries.size() / kGroup; ++group) {
-    const uint32_t* own = &entries[group * kGroup];
-    uint32_t differences = 0, hints = 0;
-    for (int i = 0; i < kGroup; ++i) differences |= own[i] ^ image.entry_background;
-    if (!differences) continue;
-    for (int i = 0; i < kGroup; ++i) hints |= hint_of(own[i]) << kHintBits * i;
-    image.groups.push_back(uint32_t(group));
-    image.entries.insert(image.entries.end(), own, own + kGroup);
-    image.hints.push_back(hints);
+  if (request.allowed_token_ids) {
+    take_entries(*request.allowed_token_ids, entries, image);
+  } else {  // every list from which `encode_entries` writes
+    for (Ids ids : {request.prompt_ids, request.output_ids, request.logit_bias, request.stop_token_ids,
+                    request.begin_banned_token_ids, request.banned_token_ids, request.lone_banned_ids})
+      take_entries(ids, entries, image);
   }
   return image;
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/install.h"
 #include "common/job.h"
 
 namespace tokendraw::cpu {
@@ -86,11 +87,10 @@ struct Admission {
   bool keeps_order() const { return reads_order() || window(); }
 };
 
-// A slot's two per-token tables, each as a background word and the groups of tokens that differ from it.
+// A slot's per-token tables, as the entry that most tokens have and the tokens that have another.
 struct TablesImage {
-  uint32_t entry_background, hint_background;
-  std::vector<uint32_t> groups;
-  std::vector<uint32_t> entries, hints;  // of those groups
+  uint32_t background;
+  std::vector<OwnEntry> entries;
   std::vector<Bias> biases;
 };
 
@@ -100,10 +100,10 @@ struct OrderImage {
   size_t rules_offset;
 };
 
-// All but `order`, whose address only Python knows.
+// All but `order`, whose memory does not exist yet.
 SlotRules encode_rules(const Admission& request);
 // Nothing if no step would read them.
-std::optional<TablesImage> encode_tables(const Admission& request);
+std::optional<TablesImage> encode_tables(const Admission& request, const SlotRules& rules);
 OrderImage encode_order(const Admission& request);
 
 }  // namespace tokendraw::cpu

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "common/install.h"
 #include "common/job.h"
 #include "cuda/build.h"
 
@@ -22,6 +23,10 @@ struct Launch {
 // and returns the bytes that it needs.
 int64_t run(const Job& job, const Launch& launch);
 void commit(const CommitJob& job, const Launch& launch);
+void install(const InstallJob& job, const Launch& launch);
+
+// The id of the graph capture that the stream is in. No two captures of a process share one.
+std::optional<uint64_t> capture_id(const Launch& launch);
 
 // Nothing in an extension for the CPU alone.
 std::optional<Build> build();

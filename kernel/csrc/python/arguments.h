@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "common/job.h"
+#include "cuda/api.h"
 #include "python/tensor_view.h"
 
 namespace tokendraw::python {
@@ -16,6 +17,18 @@ Enum enum_from(py::handle item, const std::string_view (&names)[kCount]) {
   const auto place = std::find(names, names + kCount, item.cast<std::string_view>()) - names;
   if (place == kCount) throw py::value_error("unknown name " + item.cast<std::string>());
   return Enum(place);
+}
+
+inline cuda::Launch launch_on(int device, void* stream) {
+  cuda::Launch launch{};
+  launch.device = device;
+  launch.stream = stream;
+  launch.overlap = true;
+  return launch;
+}
+
+inline cuda::Launch launch_beside(const TensorView& tensor) {
+  return launch_on(tensor.device_index(), tensor.current_stream());
 }
 
 // The first `vocab` columns.
@@ -30,9 +43,7 @@ inline Mask mask_from(py::handle item) {
 }
 
 inline Integers integers_from(py::handle item, const char* name) {
-  if (item.is_none()) return {};
-  const TensorView values(item, name);
-  return {values.data<const void>(), values.dtype() == Dtype::kI64};
+  return item.is_none() ? Integers{} : TensorView(item, name).integers();
 }
 
 // From a number, a tensor with a value per request or per slot, or nothing, which takes the default.

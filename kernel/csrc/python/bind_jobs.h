@@ -8,14 +8,6 @@
 
 namespace tokendraw::python {
 
-inline cuda::Launch launch_on(int device, uintptr_t stream) {
-  cuda::Launch launch{};
-  launch.device = device;
-  launch.stream = reinterpret_cast<void*>(stream);
-  launch.overlap = true;
-  return launch;
-}
-
 inline void run_on_cpu(py::handle call, const py::dict& settings, const py::dict& outputs, int threads) {
   const Job job = job_from(call, settings, outputs);
   const py::gil_scoped_release release;
@@ -26,7 +18,7 @@ inline void run_on_cpu(py::handle call, const py::dict& settings, const py::dict
 inline int64_t run_on_gpu(py::handle call, const py::dict& settings, const py::dict& outputs, int device,
                           uintptr_t stream, int cluster, bool overlap, py::handle workspace) {
   const Job job = job_from(call, settings, outputs);
-  cuda::Launch launch = launch_on(device, stream);
+  cuda::Launch launch = launch_on(device, reinterpret_cast<void*>(stream));
   launch.cluster = cluster;
   launch.overlap = overlap;
   if (!workspace.is_none()) {
@@ -39,7 +31,7 @@ inline int64_t run_on_gpu(py::handle call, const py::dict& settings, const py::d
 }
 
 inline void commit(const Pool& pool, py::handle slots, py::handle lengths, py::handle tokens, py::handle status,
-                   int columns, uintptr_t stream) {
+                   int columns) {
   const TensorView requests(slots, "slots");
   CommitJob job{};
   job.pool = pool;
@@ -50,7 +42,7 @@ inline void commit(const Pool& pool, py::handle slots, py::handle lengths, py::h
   job.tokens = integers_from(tokens, "tokens");
   job.status = integers_from(status, "status");
   if (!requests.is_cuda()) return cpu::commit(job);
-  const cuda::Launch launch = launch_on(requests.device_index(), stream);
+  const cuda::Launch launch = launch_beside(requests);
   const py::gil_scoped_release release;
   cuda::commit(job, launch);
 }
@@ -70,7 +62,7 @@ inline void bind_jobs(py::module_& module) {
   module.def("run_on_cpu", run_on_cpu, "call"_a, "settings"_a, "outputs"_a, "threads"_a);
   module.def("run_on_gpu", run_on_gpu, "call"_a, "settings"_a, "outputs"_a, "device"_a, "stream"_a, "cluster"_a,
              "overlap"_a, "workspace"_a);
-  module.def("commit", commit, "pool"_a, "slots"_a, "lengths"_a, "tokens"_a, "status"_a, "columns"_a, "stream"_a);
+  module.def("commit", commit, "pool"_a, "slots"_a, "lengths"_a, "tokens"_a, "status"_a, "columns"_a);
   module.def("unchecked_settings", unchecked_settings, "settings"_a, "logits"_a, "requests"_a);
   module.def("renorm_workspace_bytes", cuda::renorm_workspace_bytes, "rows"_a, "vocab"_a);
   module.attr("RESULT_FIELDS") = result_fields();

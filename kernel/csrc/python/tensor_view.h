@@ -31,12 +31,16 @@ class TensorView {
     type_ = reinterpret_cast<PyTypeObject*>(tensor_type.inc_ref().ptr());
   }
 
-  // Nothing for a subclass, which may only pretend to hold values, or for anything that DLPack cannot describe.
+  // Nothing for a subclass, which may only pretend to hold values, for anything that DLPack cannot describe, or for a
+  // tensor without memory.
   static std::optional<TensorView> of_plain(py::handle item) {
+    if (!Py_IS_TYPE(item.ptr(), type_)) return std::nullopt;
     TensorView view;
-    if (Py_IS_TYPE(item.ptr(), type_) && api_->dltensor_from_py_object_no_sync(item.ptr(), &view.dl_) == 0) return view;
-    PyErr_Clear();
-    return std::nullopt;
+    if (api_->dltensor_from_py_object_no_sync(item.ptr(), &view.dl_) != 0) {
+      PyErr_Clear();
+      return std::nullopt;
+    }
+    return view.dl_.data ? std::optional(view) : std::nullopt;
   }
 
   // `name` is for errors.
@@ -65,12 +69,32 @@ class TensorView {
     return count;
   }
 
+  bool is_contiguous() const {
+    int64_t step = 1;
+    for (int axis = dl_.ndim - 1; axis >= 0; step *= size(axis--)) {
+      if (size(axis) != 1 && stride(axis) != step) return false;
+    }
+    return true;
+  }
+
+  // Whether `integers` can stand for it.
+  bool holds_ids() const { return (dtype() == Dtype::kI32 || dtype() == Dtype::kI64) && is_contiguous(); }
+  Integers integers() const { return {data<const void>(), dtype() == Dtype::kI64}; }
+
   bool is_empty() const { return items() == 0; }
+  bool is_cpu() const { return dl_.device.device_type == kDLCPU; }
   bool is_cuda() const { return dl_.device.device_type == kDLCUDA; }
   int device_index() const { return dl_.device.device_id; }
 
   bool is_beside(const TensorView& other) const {
     return dl_.device.device_type == other.dl_.device.device_type && device_index() == other.device_index();
+  }
+
+  // torch's current stream on the tensor's GPU.
+  void* current_stream() const {
+    void* stream = nullptr;
+    if (api_->current_work_stream(kDLCUDA, device_index(), &stream) != 0) throw py::error_already_set();
+    return stream;
   }
 
   // Nothing for one that the kernel cannot read. A bool is a byte.

@@ -14,10 +14,14 @@ std::string problem(int) {
          " (with Bazel, pass --config=gpu, or --@tokendraw//kernel:cuda=true from another workspace)";
 }
 
-int64_t run(const Job&, const Launch& launch) { throw std::runtime_error("tokendraw: " + problem(launch.device)); }
-void commit(const CommitJob&, const Launch& launch) {
+[[noreturn]] static void refuse(const Launch& launch) {
   throw std::runtime_error("tokendraw: " + problem(launch.device));
 }
+
+int64_t run(const Job&, const Launch& launch) { refuse(launch); }
+void commit(const CommitJob&, const Launch& launch) { refuse(launch); }
+void install(const InstallJob&, const Launch& launch) { refuse(launch); }
+std::optional<uint64_t> capture_id(const Launch& launch) { refuse(launch); }
 
 }  // namespace tokendraw::cuda
 

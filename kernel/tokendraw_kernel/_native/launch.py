@@ -25,11 +25,6 @@ def forced_schedule(cluster: int | None = None) -> Iterator[None]:
         _cluster = before
 
 
-def current_stream(device: int) -> int:
-    """For a tensor's `get_device()`. Several microseconds quicker than `torch.cuda.current_stream`."""
-    return 0 if device == _CPU else torch._C._cuda_getCurrentRawStream(device)
-
-
 def run(
     call: Call,
     settings: Mapping[str, Tensor | float],
@@ -41,7 +36,7 @@ def run(
     device = call.logits.get_device()
     if device == _CPU:
         return _C.run_on_cpu(call, settings, outputs, torch.get_num_threads())
-    stream = current_stream(device)
+    stream = torch._C._cuda_getCurrentRawStream(device)  # several microseconds less than `torch.cuda.current_stream`
     if needed := _C.run_on_gpu(call, settings, outputs, device, stream, _cluster, overlap, workspace):
         # Only a huge vocabulary, on a GPU without large clusters, outgrows shared memory.
         workspace = call.logits.new_empty(needed, dtype=torch.uint8)

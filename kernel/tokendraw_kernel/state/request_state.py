@@ -10,7 +10,6 @@ from tokendraw_config import SamplingBackendConfig, SamplingParams
 from tokendraw_config.limits import MAX_DRAFT_TOKENS, MAX_HISTORY, MAX_VOCAB_SIZE
 from tokendraw_config.sampling_params import DEFAULTS
 from tokendraw_kernel import _C, checks
-from tokendraw_kernel._native import launch
 from tokendraw_kernel._native.call import Call
 from tokendraw_kernel._native.draw import draw
 from tokendraw_kernel.results import SamplingResult
@@ -162,12 +161,4 @@ class RequestState:
             columns, rest = divmod(tokens.numel(), requests)
             if rest or not columns or (tokens.dim() > 1 and tokens.shape[0] != requests):
                 raise ValueError(f"tokens has shape {tuple(tokens.shape)}; it must be [{requests}, n], or that flat")
-        _C.commit(
-            pool=self._memory.pool,
-            slots=slots,
-            lengths=lengths,
-            tokens=tokens,
-            status=status,
-            columns=columns,
-            stream=launch.current_stream(slots.get_device()),
-        )
+        _C.commit(self._memory.pool, slots, lengths, tokens, status, columns)

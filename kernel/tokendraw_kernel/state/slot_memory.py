@@ -1,5 +1,6 @@
-"""The tensors of a request pool. The extension says how wide they are and what to write in them."""
+"""The tensors of a request pool. The extension says how wide they are, and writes a request into them."""
 
+import operator
 import struct
 from collections.abc import Mapping
 from typing import Any
@@ -10,8 +11,8 @@ from torch import Tensor
 from tokendraw_config.sampling_params import COMMON_SETTINGS, NOISE_SETTINGS, RowSetting
 from tokendraw_kernel import _C
 
-_WORD_BYTES = 4
 _INT32_MAX = 2**31 - 1
+_NO_RULES = torch.frombuffer(bytearray(_C.NO_RULES), dtype=torch.uint8)
 
 
 def _dtype(setting: RowSetting) -> torch.dtype:
@@ -43,10 +44,9 @@ class SlotMemory:
         self.device = self.settings["seed"].device
         if self.device.type not in ("cpu", "cuda"):
             raise ValueError(f"device is {self.device}; it must be the CPU or a CUDA device")
-        self._history = history
-        self._rules = self._upload({"rules": _C.NO_RULES})["rules"].repeat(slots + 1, 1)
+        self._rules = self._upload(self._buffer(len(_C.NO_RULES)).copy_(_NO_RULES)).repeat(slots + 1, 1)
         self._tables = {
-            name: self._rules.new_zeros(slots if history else 0, width)
+            name: self._rules.new_zeros(slots if history else 0, width, dtype=torch.int32)
             for name, width in _C.table_widths(vocab).items()
         }
         self._orders: dict[int, Tensor] = {}
@@ -67,27 +67,17 @@ class SlotMemory:
 
     def write(self, slot: int, columns: Mapping[str, float], admission: dict[str, Any]) -> None:
         """Overwrites `slot` in stream order, with the common settings and with what `check_admission` returned."""
-        order, order_address = self._new_order(admission)
-        parts, backgrounds = _C.encode_slot(self.pool, admission, order_address)
-        if (backgrounds or order is not None) and not self._history:
-            raise ValueError("penalties, bias, bans, min_tokens and a thinking budget need a RequestState with history")
-        staged = self._upload({name: _encode(row, columns[name]) for name, row in COMMON_SETTINGS.items()} | parts)
-        if backgrounds:  # otherwise the kernel never looks at the tables
-            self._write_tables(slot, staged, backgrounds)
-        targets = {name: values[slot : slot + 1].view(torch.int32) for name, values in self.settings.items()}
-        targets["rules"] = self._rules[slot]
-        torch._foreach_copy_(list(targets.values()), [staged[name] for name in targets])
-        self._replace_order(range(len(self._rules))[slot], order)
-
-    def _new_order(self, admission: dict[str, Any]) -> tuple[Tensor | None, int]:
-        """The request's own tensor if it needs one, and the address in it for its rules."""
-        encoded = _C.encode_order(self.pool, admission, on_gpu=self._rules.is_cuda)
-        if encoded is None:
-            return None, 0
-        start, rules_offset, size = encoded
-        order = self._rules.new_zeros(size // _WORD_BYTES)
-        order[: len(start) // _WORD_BYTES] = self._upload({"start": start})["start"]
-        return order, order.data_ptr() + rules_offset
+        slot, on_gpu = operator.index(slot), self._rules.is_cuda
+        values = [_encode(row, columns[name]) for name, row in COMMON_SETTINGS.items()]
+        image = _C.SlotImage(self.pool, admission)
+        staged = order = None
+        if size := image.staged_bytes():
+            image.stage(buffer := self._buffer(size))
+            staged = self._upload(buffer)
+        if size := image.order_bytes(on_gpu):
+            order = self._rules.new_zeros(size)
+        image.install(slot, list(self.settings.values()), values, staged, order)
+        self._replace_order(slot, order)
 
     def _replace_order(self, slot: int, order: Tensor | None) -> None:
         old = self._orders.pop(slot, None)
@@ -96,17 +86,10 @@ class SlotMemory:
         if order is not None:
             self._orders[slot] = order
 
-    def _write_tables(self, slot: int, staged: dict[str, Tensor], backgrounds: dict[str, int]) -> None:
-        """Only the groups of tokens that differ from the background were uploaded."""
-        groups, all_groups = staged["groups"].long(), self._tables["hints"].shape[1]
-        for name, background in backgrounds.items():
-            table = self._tables[name][slot].fill_(background).view(all_groups, -1)
-            table.index_copy_(0, groups, staged[name].view(-1, table.shape[1]))
-        self._tables["biases"][slot, : len(staged["biases"])] = staged["biases"]
+    def _buffer(self, size: int) -> Tensor:
+        """Bytes on the host, from which `_upload` need not wait for the device."""
+        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self.device.type == "cuda")
 
-    def _upload(self, parts: dict[str, bytes]) -> dict[str, Tensor]:
-        """As int32 on the device, in one copy. torch keeps the pinned buffer alive until the copy has run."""
-        words = torch.frombuffer(bytearray().join(parts.values()), dtype=torch.int32)
-        if self.device.type == "cuda":
-            words = words.pin_memory().to(self.device, non_blocking=True)
-        return dict(zip(parts, words.split([len(part) // _WORD_BYTES for part in parts.values()]), strict=True))
+    def _upload(self, buffer: Tensor) -> Tensor:
+        """torch keeps a pinned buffer alive until the copy has run."""
+        return buffer.to(self.device, non_blocking=True)

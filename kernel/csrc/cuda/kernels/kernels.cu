@@ -31,6 +31,12 @@ __global__ void __launch_bounds__(kWarpSize, 1) commit_kernel(const __grid_const
   commit_request(job, blockIdx.x, {thread(), int(blockDim.x)});
 }
 
+__global__ void install_kernel(const __grid_constant__ InstallJob job) {
+  await_earlier_kernels();
+  admit_next_kernel();
+  install_part(job, blockIdx.x, {thread(), int(blockDim.x)});
+}
+
 }  // namespace
 
 RowKernel row_kernel(const Job& job) {
@@ -43,5 +49,6 @@ RowKernel row_kernel(const Job& job) {
 Kernel<int32_t*, int64_t> clearing_kernel() { return clear_kernel; }
 Kernel<Job> accepting_kernel() { return accept_kernel; }
 Kernel<CommitJob> committing_kernel() { return commit_kernel; }
+Kernel<InstallJob> installing_kernel() { return install_kernel; }
 
 }  // namespace tokendraw::cuda

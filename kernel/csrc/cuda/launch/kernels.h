@@ -1,6 +1,7 @@
 // The kernels, as the launcher sees them.
 #pragma once
 
+#include "common/install.h"
 #include "cuda/launch/layout.h"
 
 namespace tokendraw::cuda {
@@ -21,5 +22,6 @@ RowKernel row_kernel(const Job& job);
 Kernel<int32_t*, int64_t> clearing_kernel();
 Kernel<Job> accepting_kernel();
 Kernel<CommitJob> committing_kernel();
+Kernel<InstallJob> installing_kernel();
 
 }  // namespace tokendraw::cuda

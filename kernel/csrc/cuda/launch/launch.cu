@@ -124,4 +124,19 @@ void commit(const CommitJob& job, const Launch& launch) {
   start(committing_kernel(), {dim3(job.requests), kWarpSize}, gpu, launch, job);
 }
 
+void install(const InstallJob& job, const Launch& launch) {
+  const ContextGuard context = enter(launch);
+  const Gpu gpu = gpu_for(context, launch.device, installing_kernel());
+  start(installing_kernel(), {dim3(job.parts()), kThreads}, gpu, launch, job);
+}
+
+std::optional<uint64_t> capture_id(const Launch& launch) {
+  if (!launch.stream) return std::nullopt;  // the default stream cannot be captured
+  const ContextGuard context = enter(launch);
+  cudaStreamCaptureStatus status;
+  unsigned long long id = 0;
+  check(cudaStreamGetCaptureInfo(static_cast<cudaStream_t>(launch.stream), &status, &id));
+  return status == cudaStreamCaptureStatusActive ? std::optional<uint64_t>(id) : std::nullopt;
+}
+
 }  // namespace tokendraw::cuda
