@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tokendraw_config import limits
-from tokendraw_config.choices import FILTER_ORDERS, Status
+from tokendraw_config.choices import FILTER_ORDERS, LOGPROBS_MODES, Status
 from tokendraw_config.sampling_params import COMMON_SETTINGS, RARE_SETTINGS, RowSetting
 from tokendraw_config.seeds import SEED_STEP
 
@@ -30,6 +30,8 @@ constexpr uint64_t kSeedStep = {seed_step:#x};
 enum class Status : int32_t {{ {statuses} }};
 enum class FilterOrder : int32_t {{ {filter_orders} }};
 constexpr std::string_view kFilterOrderNames[] = {{ {filter_order_names} }};
+enum class LogprobsMode : int32_t {{ {logprobs_modes} }};
+constexpr std::string_view kLogprobsModeNames[] = {{ {logprobs_mode_names} }};
 
 // Each setting's place among a job's columns.
 enum SettingIndex {{ {indices}, kSettingCount }};
@@ -82,6 +84,10 @@ def enumerators(names: Iterable[str]) -> str:
     return ", ".join(f"k{camel(name)}" for name in names)
 
 
+def strings(names: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)
+
+
 def c_type(setting: RowSetting) -> str:
     return "float" if setting.is_float else "int64_t"
 
@@ -128,7 +134,9 @@ def header() -> str:
         seed_step=SEED_STEP,
         statuses=", ".join(f"k{camel(status.name)} = {status.value}" for status in Status),
         filter_orders=enumerators(FILTER_ORDERS),
-        filter_order_names=", ".join(f'"{name}"' for name in FILTER_ORDERS),
+        filter_order_names=strings(FILTER_ORDERS),
+        logprobs_modes=enumerators(LOGPROBS_MODES),
+        logprobs_mode_names=strings(LOGPROBS_MODES),
         indices=enumerators([*COMMON_SETTINGS, *RARE_SETTINGS]),
         common_count=len(common),
         common_members=members(common),

@@ -1,9 +1,12 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 from torch import Tensor
 
-from tokendraw_kernel._native.call import Call
+from tokendraw_kernel._native.call import Call, Options
+from tokendraw_kernel.results import SamplingResult
+from tokendraw_kernel.state.slot_memory import SlotMemory
 
 # csrc/python/bind_jobs.h
 
@@ -19,15 +22,25 @@ def run_on_gpu(
     outputs: dict[str, Tensor],
     device: int,
     stream: int,
-    cluster: int,
     overlap: bool,
     workspace: Tensor | None,
 ) -> int: ...
 def commit(
     pool: Pool, slots: Tensor, lengths: Tensor, tokens: Tensor | None, status: Tensor | None, columns: int
 ) -> None: ...
+def capture_beside(tensor: Tensor) -> tuple[int, int] | None: ...
+def force_cluster(cluster: int) -> int: ...
 def unchecked_settings(settings: dict[str, Any], logits: Tensor, requests: int) -> list[str]: ...
 def renorm_workspace_bytes(rows: int, vocab: int) -> int: ...
+
+# csrc/python/bind_plain_calls.h
+
+def plain_draw(
+    task: str, allocator: ModuleType, seed_for: Callable[..., object]
+) -> Callable[..., SamplingResult | None]: ...
+def plain_step(
+    allocator: ModuleType, memory: SlotMemory, options: Options, report_on_request: bool, max_requests: int
+) -> Callable[..., SamplingResult | None]: ...
 
 # csrc/python/bind_build.h
 

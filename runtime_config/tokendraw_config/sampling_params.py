@@ -5,7 +5,7 @@ as a number or a tensor; its code is `kernel/csrc/common/filters/<its name>.h`. 
 way, but the pipeline itself reads them. The others reach the kernel through a slot.
 """
 
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any, Self
@@ -162,11 +162,12 @@ def check_params(params: object) -> SamplingParams:
 
 def switched_on(params: SamplingParams) -> dict[str, Any]:
     """The settings that have an effect: not at their defaults, off in another way, or part of a method that is off."""
-    values = ((name, getattr(params, name), default) for name, default in DEFAULTS.items())
     changed = {
         name: value
-        for name, value, default in values
-        if value is not default and value != default and not (isinstance(value, Sized) and len(value) == 0)
+        for name, default in DEFAULTS.items()
+        if (value := getattr(params, name)) is not default
+        and value != default
+        and not (hasattr(value, "__len__") and len(value) == 0)
     }
     is_off = {
         "top_k": params.top_k == -1,

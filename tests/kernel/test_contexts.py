@@ -52,7 +52,7 @@ def test_a_thread_that_had_no_context_is_left_without_one(own_stream):
     def launch():  # not `sample`, in which torch's allocator might choose a device
         before = current_context()
         call, settings = Call("sample", logits, vocab=3), {"top_k": 1}
-        _C.run_on_gpu(call, settings, outputs, device=0, stream=stream, cluster=0, overlap=True, workspace=None)
+        _C.run_on_gpu(call, settings, outputs, device=0, stream=stream, overlap=True, workspace=None)
         return before, current_context()
 
     with ThreadPoolExecutor(1) as fresh:

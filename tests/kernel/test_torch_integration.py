@@ -207,7 +207,7 @@ def test_the_cpu_path_releases_the_gil():
     threading.Thread(target=watch).start()
     sys.setprofile(track)
     try:
-        assert any(sample(logits, top_p=0.9) and seen.is_set() for _ in range(50))
+        assert any(sample(logits, top_p=0.9, seed=1, position=0) and seen.is_set() for _ in range(50))
     finally:
         sys.setprofile(None)
         sys.setswitchinterval(interval)

@@ -108,7 +108,7 @@ def test_rivals_do_the_same_job(rival, workload):
     [
         ("cpu_vs_torch", 1000, "Score one id"),
         ("cpu_vs_transformers", 1000, "float16"),
-        ("host_time", 1, "backend.sample"),
+        ("host_time", 1, "admit, 4,000 ids, penalties"),
         ("scaling", 100, "verify"),
         ("awkward_rows", 1000, "sorted upward"),
         ("rare_settings", 1000, "top 20 logprobs for every request"),

@@ -8,7 +8,8 @@ namespace tokendraw {
 
 // A token whose entry is not the background.
 struct OwnEntry {
-  uint32_t id, entry;
+  int32_t id;
+  uint32_t entry;
 };
 
 template <class T>
@@ -28,10 +29,6 @@ struct SettingWord {
 };
 
 struct InstallJob {
-  // The tokens that one group of threads writes. Each group reads the whole of `entries`, so fewer would only add
-  // reads.
-  static constexpr int kPart = 8192;
-
   SlotRules rules;
   Pool pool;
   int slot;
@@ -43,13 +40,17 @@ struct InstallJob {
   Staged<uint32_t> order_start;
   uint32_t* order;  // the request's own memory, if it keeps its history's order
 
-  int parts() const { return has_tables ? ceil_div(pool.vocab, kPart) : 1; }
+  // The tokens that one group of threads writes: whole chunks. Each group reads all of `entries`, so on a GPU this is
+  // enough to give every thread a few stores, and the CPU takes the vocabulary at once.
+  int part_tokens = 8192;
+
+  int parts() const { return has_tables ? ceil_div(pool.vocab, part_tokens) : 1; }
 };
 
 TD_HOST_DEVICE void install_tables(const InstallJob& job, int part, ThreadGroup threads) {
   const Tables tables = job.pool.tables_of(job.slot);
-  const int first = part * InstallJob::kPart;
-  const int end = lesser(first + InstallJob::kPart, groups_per_slot(job.pool.vocab) * kGroup);
+  const int first = part * job.part_tokens;
+  const int end = lesser(first + job.part_tokens, groups_per_slot(job.pool.vocab) * kGroup);
   const uint32_t background = job.background, background_hint = hint_of(background);
   for (int id = first + threads.index; id < end; id += threads.size) tables.entries[id] = background;
   for (int group = first / kGroup + threads.index; group < end / kGroup; group += threads.size)
@@ -58,7 +59,7 @@ TD_HOST_DEVICE void install_tables(const InstallJob& job, int part, ThreadGroup 
 
   for (int i = threads.index; i < job.entries.count; i += threads.size) {
     const OwnEntry own = job.entries.items[i];
-    if (own.id - first >= InstallJob::kPart) continue;  // unsigned, so an earlier part's ids are far out too
+    if (own.id < first || own.id >= end) continue;
     tables.entries[own.id] = own.entry;
     fetch_add(&tables.hints[own.id / kGroup], (hint_of(own.entry) - background_hint) << kHintBits * (own.id % kGroup));
   }

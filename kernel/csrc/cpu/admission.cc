@@ -17,7 +17,8 @@ void count_history(const Admission& request, std::vector<uint32_t>& entries) {
   }
 }
 
-// An entry for every token, before `allowed_token_ids` is applied.
+// An entry for every token, before `allowed_token_ids` is applied. `encode_tables` looks only at the ids that
+// these lists name.
 std::vector<uint32_t> encode_entries(const Admission& request, const SlotRules& rules, std::vector<Bias>& biases) {
   std::vector<uint32_t> entries(request.vocab);
   if (rules.common.penalties.any()) count_history(request, entries);
@@ -49,7 +50,7 @@ void take_entries(Ids ids, std::vector<uint32_t>& entries, TablesImage& image) {
   image.entries.resize(taken + ids.count);
   for (int64_t id : ids) {
     const uint32_t entry = std::exchange(entries[id], background);
-    image.entries[taken] = {uint32_t(id), entry};
+    image.entries[taken] = {int32_t(id), entry};
     taken += entry != background;  // no branch, since repeats in a text cannot be predicted
   }
   image.entries.resize(taken);

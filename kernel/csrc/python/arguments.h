@@ -19,11 +19,15 @@ Enum enum_from(py::handle item, const std::string_view (&names)[kCount]) {
   return Enum(place);
 }
 
+// CTAs per row for every launch, for tests and tuning. 0 leaves it to the launcher.
+inline int forced_cluster = 0;
+
 inline cuda::Launch launch_on(int device, void* stream) {
   cuda::Launch launch{};
   launch.device = device;
   launch.stream = stream;
   launch.overlap = true;
+  launch.cluster = forced_cluster;
   return launch;
 }
 
@@ -46,13 +50,16 @@ inline Integers integers_from(py::handle item, const char* name) {
   return item.is_none() ? Integers{} : TensorView(item, name).integers();
 }
 
+template <class T>
+Column column_from(const TensorView& values, SettingInfo<T> info) {
+  return {values.data<const char>(), values.stride(0) * values.item_bytes(), values.dtype().value(), info.wanted, 0};
+}
+
 // From a number, a tensor with a value per request or per slot, or nothing, which takes the default.
 template <class T>
 Column column_from(py::handle item, SettingInfo<T> info) {
-  if (item && !PyFloat_Check(item.ptr()) && !PyLong_Check(item.ptr())) {
-    const TensorView values(item, info.name);
-    return {values.data<const char>(), values.stride(0) * values.item_bytes(), values.dtype().value(), info.wanted, 0};
-  }
+  if (item && !PyFloat_Check(item.ptr()) && !PyLong_Check(item.ptr()))
+    return column_from(TensorView(item, info.name), info);
   const T value = item ? item.cast<T>() : info.fallback;
   if constexpr (std::is_same_v<T, float>) {
     return {nullptr, 0, Dtype::kF32, info.wanted, bit_cast<uint32_t>(value)};
@@ -93,12 +100,15 @@ void for_each_setting(const py::dict& settings, Visit visit) {
       [&](auto info, auto) { visit(info, has_more ? find_setting(settings, info) : py::handle()); });
 }
 
+template <class T>
+void set_column(Job& job, SettingInfo<T> info, const Column& column) {
+  job.settings[info.index] = column;
+  if (info.index < kCommonSettingCount) return;
+  job.options.has_rare_columns |= column.data || column.constant != column_from(py::handle(), info).constant;
+}
+
 inline void read_settings(const py::dict& settings, Job& job) {
-  for_each_setting(settings, [&](auto info, py::handle item) {
-    const Column column = job.settings[info.index] = column_from(item, info);
-    if (info.index < kCommonSettingCount || !item) return;
-    job.options.has_rare_columns |= column.data || column.constant != column_from({}, info).constant;
-  });
+  for_each_setting(settings, [&](auto info, py::handle item) { set_column(job, info, column_from(item, info)); });
 }
 
 // Whether it is a Python int, or for a float32 setting a float, within the table's range.
@@ -110,13 +120,13 @@ bool is_good_number(py::handle item, SettingInfo<T> info) {
   return PyLong_CheckExact(item.ptr()) && fits(PyLong_AsLongLongAndOverflow(item.ptr(), &overflow)) && !overflow;
 }
 
-// Whether it is a plain `[requests]` tensor beside the logits. Only the device can judge its values.
-inline bool is_good_tensor(py::handle item, const TensorView& logits, int64_t requests) {
+// Nothing unless it is a plain `[requests]` tensor beside the logits. Only the device can judge its values.
+inline std::optional<TensorView> good_tensor(py::handle item, const TensorView& logits, int64_t requests) {
   const std::optional<TensorView> values = TensorView::of_plain(item);
-  if (!values || values->dimensions() != 1 || values->size(0) != requests) return false;
+  if (!values || !values->has_shape({requests}) || !values->is_beside(logits) || !values->dtype()) return std::nullopt;
   // torch's one public view that stands for the negative of its memory, a conjugate's imaginary part, is strided.
-  return values->is_beside(logits) && values->dtype() &&
-         (values->stride(0) == 1 || !item.attr("is_neg")().cast<bool>());
+  if (values->stride(0) != 1 && item.attr("is_neg")().cast<bool>()) return std::nullopt;
+  return values;
 }
 
 // The names of the settings that are neither, and that Python has yet to convert or refuse.
@@ -124,8 +134,7 @@ inline py::list unchecked_settings(const py::dict& settings, py::handle logits, 
   const std::optional<TensorView> home = TensorView::of_plain(logits);
   py::list names;
   for_each_setting(settings, [&](auto info, py::handle item) {
-    if (item && !is_good_number(item, info) && !(home && is_good_tensor(item, *home, requests)))
-      names.append(info.name);
+    if (item && !is_good_number(item, info) && !(home && good_tensor(item, *home, requests))) names.append(info.name);
   });
   return names;
 }
@@ -160,10 +169,18 @@ inline Batch batch_from(py::handle call, int64_t rows, bool has_row_per_id) {
   return batch;
 }
 
+// `options` is an `Options` of tokendraw_kernel/_native/call.py.
+inline void read_options(py::handle options, Job& job) {
+  const auto width = [](py::handle item) { return item.is_none() ? 0 : item.cast<int>(); };
+  const auto mode = enum_from<LogprobsMode>(TD_FIELD(options, logprobs_mode), kLogprobsModeNames);
+  job.options.order = enum_from<FilterOrder>(TD_FIELD(options, filter_order), kFilterOrderNames);
+  job.options.processed = mode == LogprobsMode::kProcessed;
+  job.out.widths = {width(TD_FIELD(options, logprobs)), width(TD_FIELD(options, max_kept))};
+}
+
 // `call` is a `Call` of tokendraw_kernel/_native/call.py.
 inline Job job_from(py::handle call, const py::dict& settings, const py::dict& outputs) {
-  const py::object options = TD_FIELD(call, options), pool = TD_FIELD(call, pool);
-  const auto width = [](py::handle item) { return item.is_none() ? 0 : item.cast<int>(); };
+  const py::object pool = TD_FIELD(call, pool);
   Job job{};
   job.task = enum_from<Task>(TD_FIELD(call, task), kTaskNames);
   job.logits = matrix_from(TensorView(TD_FIELD(call, logits), "the tensor of logits or probs"),
@@ -171,16 +188,15 @@ inline Job job_from(py::handle call, const py::dict& settings, const py::dict& o
   job.mask = mask_from(TD_FIELD(call, mask));
   read_settings(settings, job);
   job.batch = batch_from(call, job.logits.rows, job.task == Task::kVerify);
-  job.options.order = enum_from<FilterOrder>(TD_FIELD(options, filter_order), kFilterOrderNames);
+  read_options(TD_FIELD(call, options), job);
   job.options.greedy = job.task == Task::kRenorm                 ? Greedy::kNever
                        : TD_FIELD(call, all_greedy).cast<bool>() ? Greedy::kAlways
                                                                  : Greedy::kBySettings;
-  job.options.processed = TD_FIELD(options, logprobs_mode).cast<std::string_view>() == "processed";
   if (!pool.is_none()) {
     job.pool = pool.cast<const Pool&>();
     job.options.report_on_request = TD_FIELD(call, report_on_request).cast<bool>();
   }
-  job.out = outputs_from(outputs, {width(TD_FIELD(options, logprobs)), width(TD_FIELD(options, max_kept))});
+  job.out = outputs_from(outputs, job.out.widths);
   return job;
 }
 

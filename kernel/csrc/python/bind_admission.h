@@ -120,7 +120,8 @@ class SlotImage {
       const py::gil_scoped_release release;
       return cuda::install(job, launch);
     }
-    for (int part = 0; part < job.parts(); ++part) install_part(job, part, ThreadGroup::alone());
+    job.part_tokens = kMaxVocabSize;
+    install_part(job, 0, ThreadGroup::alone());
   }
 
  private:

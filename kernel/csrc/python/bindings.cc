@@ -5,6 +5,7 @@
 #include "python/bind_build.h"
 #include "python/bind_internals.h"
 #include "python/bind_jobs.h"
+#include "python/bind_plain_calls.h"
 #include "python/bind_slots.h"
 
 PYBIND11_MODULE(_C, module) {
@@ -14,5 +15,6 @@ PYBIND11_MODULE(_C, module) {
   bind_slots(module);
   bind_admission(module);
   bind_jobs(module);
+  bind_plain_calls(module);
   bind_internals(module);
 }

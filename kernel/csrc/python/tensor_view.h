@@ -4,6 +4,7 @@
 
 #include <pybind11/pybind11.h>
 
+#include <algorithm>
 #include <optional>
 #include <string>
 
@@ -67,6 +68,10 @@ class TensorView {
     int64_t count = 1;
     for (int axis = 0; axis < dl_.ndim; ++axis) count *= size(axis);
     return count;
+  }
+
+  bool has_shape(std::initializer_list<int64_t> shape) const {
+    return std::equal(shape.begin(), shape.end(), dl_.shape, dl_.shape + dl_.ndim);
   }
 
   bool is_contiguous() const {

@@ -11,18 +11,16 @@ from tokendraw_kernel import _C
 from tokendraw_kernel._native.call import Call
 
 _CPU = -1  # as a device index
-_cluster = 0  # CTAs per row; 0 leaves it to the launcher
 
 
 @contextlib.contextmanager
 def forced_schedule(cluster: int | None = None) -> Iterator[None]:
     """Overrides the launcher's choice, for tests and tuning. No schedule changes a bit of any result."""
-    global _cluster
-    before, _cluster = _cluster, 0 if cluster is None else rules.integer("cluster", cluster, 1, _C.MAX_CLUSTER)
+    before = _C.force_cluster(0 if cluster is None else rules.integer("cluster", cluster, 1, _C.MAX_CLUSTER))
     try:
         yield
     finally:
-        _cluster = before
+        _C.force_cluster(before)
 
 
 def run(
@@ -37,7 +35,7 @@ def run(
     if device == _CPU:
         return _C.run_on_cpu(call, settings, outputs, torch.get_num_threads())
     stream = torch._C._cuda_getCurrentRawStream(device)  # several microseconds less than `torch.cuda.current_stream`
-    if needed := _C.run_on_gpu(call, settings, outputs, device, stream, _cluster, overlap, workspace):
+    if needed := _C.run_on_gpu(call, settings, outputs, device, stream, overlap, workspace):
         # Only a huge vocabulary, on a GPU without large clusters, outgrows shared memory.
         workspace = call.logits.new_empty(needed, dtype=torch.uint8)
-        _C.run_on_gpu(call, settings, outputs, device, stream, _cluster, overlap, workspace)
+        _C.run_on_gpu(call, settings, outputs, device, stream, overlap, workspace)

@@ -2,20 +2,25 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from tokendraw_config import SamplingParams
-from tokendraw_config.sampling_params import RARE_SETTINGS
+from tokendraw_config.sampling_params import COMMON_SETTINGS, DISTRIBUTION_SETTINGS, NOISE_SETTINGS, ROW_SETTINGS
 from tokendraw_kernel import _C, checks
+from tokendraw_kernel._native import allocation
 from tokendraw_kernel._native.call import Call, Options
 from tokendraw_kernel._native.draw import draw
-from tokendraw_kernel.checks import INT64_MAX
+from tokendraw_kernel.ops.seeds import seed_for
 from tokendraw_kernel.ops.traced import draw_traced
 from tokendraw_kernel.results import SamplingResult, ScoreResult
 
 # XTC tosses a coin, and `score` has no seed to toss it with.
-_SCORE_FILTERS = {name: row for name, row in RARE_SETTINGS.items() if "xtc_probability" not in (name, row.of)}
+_SCORE_SETTINGS = {name: row for name, row in DISTRIBUTION_SETTINGS.items() if "xtc_probability" not in (name, row.of)}
+
+# Each does the whole of a call whose arguments need no converting or refusing. For any other it returns None.
+_quick_sample = _C.plain_draw("sample", allocation, seed_for)
+_quick_verify = _C.plain_draw("verify", allocation, seed_for)
 
 
 def sample(
@@ -42,10 +47,13 @@ def sample(
     logprobs and the N best tokens; `max_kept=N` adds up to N ids of the set that the filters kept. `filters`
     takes any other filter that `SamplingParams` has, and `temperature_last`.
     """
+    common = (temperature, top_k, top_p, min_p, seed, position)
+    options = (filter_order, logprobs_mode, logprobs, max_kept)
+    if not is_compiling() and (done := _quick_sample(logits, vocab_size, vocab_mask, options, common, filters)):
+        return done
+
     logits = checks.logits(logits, (1, 2), "[rows, width] or [width]")
-    options = checks.options(filter_order, logprobs_mode, logprobs, max_kept)
-    settings = dict(temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p, seed=seed, position=position)
-    fields = _run(_call("sample", logits, vocab_size, vocab_mask, options), settings, filters)
+    fields = _run(_call("sample", logits, vocab_size, vocab_mask, checks.options(*options)), _by_name(common, filters))
     if logits.ndim == 1:
         fields = {name: field[0] for name, field in fields.items()}
     return SamplingResult(**fields)
@@ -77,11 +85,15 @@ def verify(
     model's output after column j. `parents` makes the candidates a tree, and `row_starts` packs requests of unequal
     length. Settings have one value per request, and `position` is that of its first row.
     """
+    common = (temperature, top_k, top_p, min_p, seed, position)
+    options = (filter_order, logprobs_mode, logprobs, max_kept)
+    drafts = (candidates, parents, row_starts)
+    if not is_compiling() and (done := _quick_verify(logits, vocab_size, vocab_mask, options, common, filters, drafts)):
+        return done
+
     logits = checks.logits(logits, (2, 3), "[requests * n, width] or [requests, n, width]")
-    options = checks.options(filter_order, logprobs_mode, logprobs, max_kept)
-    drafts = checks.drafts(logits, candidates, parents, row_starts)
-    settings = dict(temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p, seed=seed, position=position)
-    return SamplingResult(**_run(_call("verify", logits, vocab_size, vocab_mask, options, *drafts), settings, filters))
+    call = _call("verify", logits, vocab_size, vocab_mask, checks.options(*options), *checks.drafts(logits, *drafts))
+    return SamplingResult(**_run(call, _by_name(common, filters)))
 
 
 def score(
@@ -116,8 +128,8 @@ def score(
         ids = ids.unsqueeze(1)
     if ids.shape[1] == 0 and options.logprobs:  # the kernel reports only on rows that have a cell
         ids = ids.new_full((ids.shape[0], 1), -1)
-    settings = dict(temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
-    fields = _run(_call("score", logits, vocab_size, vocab_mask, options, ids), settings, filters)
+    settings = dict(temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p, **filters)
+    fields = _run(_call("score", logits, vocab_size, vocab_mask, options, ids), settings)
     scores = {name: fields.pop(name) for name in ("logprob", "raw_logprob", "rank")}
     if ids.numel() != token_ids.numel():
         scores = {name: field[:, :0] for name, field in scores.items()}
@@ -125,6 +137,10 @@ def score(
         **{name: field.view(token_ids.shape) for name, field in scores.items()},
         **{name: field[0] if one_row else field for name, field in fields.items()},
     )
+
+
+def _by_name(common: tuple[Any, ...], filters: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip(COMMON_SETTINGS, common, strict=True), **filters)
 
 
 def _call(
@@ -143,15 +159,13 @@ def _call(
     return Call(task, logits, vocab, mask, options, ids, parents, row_starts)
 
 
-def _run(call: Call, settings: dict[str, Any], filters: dict[str, Any]) -> dict[str, Tensor]:
+def _run(call: Call, settings: dict[str, Any]) -> dict[str, Tensor]:
     """Checks the settings in place, and draws."""
-    if filters:
-        checks.keywords(call.task, filters, _SCORE_FILTERS if call.task == "score" else RARE_SETTINGS)
-        settings.update(filters)
-    logits, requests, compiling = call.logits, call.requests, torch.compiler.is_compiling()
+    checks.keywords(call.task, settings, _SCORE_SETTINGS if call.task == "score" else ROW_SETTINGS)
+    logits, requests, compiling = call.logits, call.requests, is_compiling()
     # The extension passes what is plainly good, so a usual call leaves no setting for Python to look at.
     if unchecked := list(settings) if compiling else _C.unchecked_settings(settings, logits, requests):
-        _check_settings(settings, unchecked, requests, logits.device)
+        _check_settings(settings, unchecked, logits, requests)
 
     run = draw_traced if compiling else draw
     if logits.is_cuda or logits.is_cpu:
@@ -160,17 +174,17 @@ def _run(call: Call, settings: dict[str, Any], filters: dict[str, Any]) -> dict[
     return {name: field.to(logits.device) for name, field in fields.items()}
 
 
-def _check_settings(settings: dict[str, Any], names: list[str], requests: int, device: torch.device) -> None:
-    needs_seeds = "seed" in settings and settings["seed"] is None
-    if "position" in settings and settings["position"] is None:
-        if not needs_seeds:
-            raise ValueError("position is required with seed: without it every step would repeat the same noise")
-        settings["position"] = 0
+def _check_settings(settings: dict[str, Any], names: list[str], logits: Tensor, requests: int) -> None:
+    absent = [name for name in NOISE_SETTINGS if settings.get(name, 0) is None]
+    if absent == ["position"]:
+        raise ValueError("position is required with seed: without it every step would repeat the same noise")
     for name in names:
-        if name != "seed" or not needs_seeds:
-            settings[name] = checks.setting(name, settings[name], requests, device)
-    if needs_seeds:  # last, so that a refused call leaves torch's generator alone
-        settings["seed"] = torch.randint(-INT64_MAX, INT64_MAX, (requests,), device=device)
+        if name not in absent:
+            settings[name] = checks.setting(name, settings[name], requests, logits.device)
+    if "position" in absent:
+        settings["position"] = 0
+    if absent:  # last, so that a refused call leaves torch's generator alone
+        settings["seed"] = seed_for(logits, requests, settings["temperature"], settings["top_k"], settings)
 
 
 def _on_cpu(value: Any) -> Any:

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from tokendraw_config.sampling_params import ROW_SETTINGS
+from tokendraw_kernel._native.allocation import allocate_anywhere
 from tokendraw_kernel._native.call import Call, Options
-from tokendraw_kernel._native.draw import allocate, draw
+from tokendraw_kernel._native.draw import draw
 from tokendraw_kernel.checks import Setting, number
 
 
@@ -38,7 +39,7 @@ def _operator(
 
 @_operator.register_fake
 def _(tensors: object, floats: object, integers: object, *call: Any) -> list[Tensor]:
-    return list(allocate(_call(*call)).values())
+    return list(allocate_anywhere(_call(*call)).values())
 
 
 def _call(task: str, logits: Tensor, vocab: int, mask: Tensor | None, *rest: Any) -> Call:
@@ -68,4 +69,4 @@ def draw_traced(call: Call, settings: dict[str, Setting]) -> dict[str, Tensor]:
         integers.append(value if tensor is None and not setting.is_float else 0)
     rows = (call.task, call.logits.detach(), call.vocab, call.mask)
     found = _operator(tensors, floats, integers, *rows, *call.options, call.ids, call.parents, call.row_starts)
-    return dict(zip(allocate(call), found, strict=True))
+    return dict(zip(allocate_anywhere(call), found, strict=True))

@@ -1,6 +1,6 @@
 """The per-slot device tensors that the kernel reads, and the calls that use them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
 import torch
@@ -10,6 +10,7 @@ from tokendraw_config import SamplingBackendConfig, SamplingParams
 from tokendraw_config.limits import MAX_DRAFT_TOKENS, MAX_HISTORY, MAX_VOCAB_SIZE
 from tokendraw_config.sampling_params import DEFAULTS
 from tokendraw_kernel import _C, checks
+from tokendraw_kernel._native import allocation
 from tokendraw_kernel._native.call import Call
 from tokendraw_kernel._native.draw import draw
 from tokendraw_kernel.results import SamplingResult
@@ -138,6 +139,15 @@ class RequestState:
             report_on_request=bool(report_on_request),
         )
         return SamplingResult(**draw(call, self._memory.settings))
+
+    def shortcut(self, config: SamplingBackendConfig, logprobs: int | None) -> Callable[..., SamplingResult | None]:
+        """A whole step in one call, for the backend that this pool was made for: `draw`, then `commit` or `hold`.
+
+        That takes `logits, slots, (candidates, parents, row_starts), vocab_mask, vocab_size, all_greedy, commit`.
+        If one of them needs converting or refusing, it does nothing and returns None.
+        """
+        options = checks.options(config.filter_order, config.logprobs_mode, logprobs, config.max_kept)
+        return _C.plain_step(allocation, self._memory, options, config.report_on_request, config.max_bs)
 
     def commit(self, slots: Tensor, tokens: Tensor, lengths: Tensor, status: Tensor | None = None) -> None:
         """Advances each slot by its first `lengths` tokens, less a failed step's placeholder."""

@@ -57,6 +57,10 @@ class SamplingBackend:
         self._logprobs = config.num_top_logprobs if wants_logprobs else None
         self._tp_sync = TpSync(config, type(self).__name__)
         self._batch_dp = BatchDp(config, type(self).__name__)
+        # With nothing to do between drawing and committing, the extension can take a usual step by itself.
+        draws_as_fused = type(self).draw is SamplingBackend.draw and type(self)._draw is SamplingBackend._draw
+        is_direct = draws_as_fused and not self._tp_sync.is_on
+        self._shortcut = self._state.shortcut(config, self._logprobs) if is_direct else None
 
     @property
     def nbytes(self) -> int:
@@ -112,6 +116,10 @@ class SamplingBackend:
             plan: Use Batch-DP. `logits` then holds this rank's rows, while the other arguments cover the whole batch.
             commit: If False, no position or history moves until a call of `commit`.
         """
+        if not torch.compiler.is_compiling() and self._shortcut and plan is None and not self._batch_dp.compares_steps:
+            drafts = (candidates, parents, row_starts)
+            if result := self._shortcut(logits, slots, drafts, vocab_mask, vocab_size, all_greedy, commit):
+                return result
         try:
             vocab_size = self.config.vocab_size if vocab_size is None else self._narrowed(vocab_size)
         except Exception as error:

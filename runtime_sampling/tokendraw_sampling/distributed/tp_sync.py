@@ -17,6 +17,10 @@ class TpSync:
         self._ranks = ranks if config.enable_tp_sync and len(ranks) > 1 else ()
         self._unconfirmed = backend_facts(config, backend_name) if self._ranks else {}
 
+    @property
+    def is_on(self) -> bool:
+        return bool(self._ranks)
+
     def confirm_setup(self) -> None:
         """Compare configs, once. It waits for the first step, because a backend may be made before its group is."""
         if not self._unconfirmed:
