@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tokendraw_kernel import sample, verify
+from tokendraw_kernel import sample
 
 VOCAB = 2**16
 
@@ -60,9 +60,26 @@ def test_a_refused_call_leaves_the_generator_alone(mistake, device):
     assert not uses_generator(refused, device)
 
 
-def captured(function):
+def test_each_row_of_each_call_has_its_own_noise_and_manual_seed_repeats_them(device):
+    logits, runs = flat(64, device), []
+    for seed in (3, 3, 4):
+        torch.manual_seed(seed)
+        runs.append(torch.cat([sample(rows).tokens.flatten() for rows in [logits, logits[0], logits[:1]] * 5]))
+    assert torch.equal(runs[0], runs[1])
+    assert are_all_fresh(torch.cat(runs[1:]))
+
+
+@pytest.mark.gpu
+def test_the_gpus_own_generator_state_repeats_a_call():
+    logits, state = flat(64, "cuda"), torch.cuda.get_rng_state()
+    first = sample(logits).tokens
+    torch.cuda.set_rng_state(state)
+    assert torch.equal(sample(logits).tokens, first)
+
+
+def captured(function, pool=None):
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, pool):
         tokens = function()
 
     def replay():
@@ -92,24 +109,19 @@ def test_calls_on_two_streams_of_a_graph_have_their_own_noise():
     def fork():
         side.wait_stream(torch.cuda.current_stream())
         torch.cuda._sleep(1_000_000)  # the side stream runs first, so it must not need this one's seeds
-        here = sample(logits).tokens
+        here = [sample(logits).tokens for _ in range(3)]
         with torch.cuda.stream(side):
-            there = sample(logits).tokens
+            there = [sample(logits).tokens for _ in range(3)]
         torch.cuda.current_stream().wait_stream(side)
-        return torch.cat([here, there])
+        return torch.cat(here + there)
 
     replay = captured(fork)
     assert are_all_fresh(torch.cat([replay() for _ in range(3)]))
 
 
 @pytest.mark.gpu
-def test_a_graph_draws_the_seeds_of_all_its_calls_at_once():
-    logits, candidates = flat(4, "cuda"), torch.zeros(2, 2, dtype=torch.int32, device="cuda")
-    one = captured(lambda: sample(logits).tokens)
-    many = captured(lambda: [verify(logits, candidates).tokens for _ in range(5)][-1])
-    states = []
-    for replay in (one, many):
-        torch.manual_seed(0)
-        replay()
-        states.append(torch.cuda.get_rng_state())
-    assert torch.equal(*states)
+@pytest.mark.parametrize("calls", [1, 3])
+def test_a_graph_that_is_gone_leaves_nothing_in_its_pool(calls):
+    logits, pool = flat(4, "cuda"), torch.cuda.graph_pool_handle()
+    for _ in range(2):  # torch refuses to capture into a pool that has tensors but no graph
+        assert are_all_fresh(captured(lambda: torch.cat([sample(logits).tokens for _ in range(calls)]), pool)())

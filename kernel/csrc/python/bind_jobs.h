@@ -46,15 +46,6 @@ inline void commit(const Pool& pool, py::handle slots, py::handle lengths, py::h
   cuda::commit(job, launch);
 }
 
-// If the current stream of the tensor's GPU is being captured: the capture's id, and the stream.
-inline py::object capture_beside(py::handle tensor) {
-  const TensorView view(tensor, "the tensor of logits");
-  const cuda::Launch launch = launch_beside(view);
-  const std::optional<uint64_t> id = cuda::capture_id(launch);
-  if (!id) return py::none();
-  return py::make_tuple(*id, reinterpret_cast<uintptr_t>(launch.stream));
-}
-
 inline py::tuple result_fields() {
 #define TD_DESCRIBE(name, type, extent, part, blank)                                                 \
   fields.append(py::dict(py::arg("name") = #name, py::arg("is_float") = std::is_same_v<type, float>, \
@@ -71,7 +62,6 @@ inline void bind_jobs(py::module_& module) {
   module.def("run_on_gpu", run_on_gpu, "call"_a, "settings"_a, "outputs"_a, "device"_a, "stream"_a, "overlap"_a,
              "workspace"_a);
   module.def("commit", commit, "pool"_a, "slots"_a, "lengths"_a, "tokens"_a, "status"_a, "columns"_a);
-  module.def("capture_beside", capture_beside, "tensor"_a);
   module.def("force_cluster", [](int cluster) { return std::exchange(forced_cluster, cluster); }, "cluster"_a);
   module.def("unchecked_settings", unchecked_settings, "settings"_a, "logits"_a, "requests"_a);
   module.def("renorm_workspace_bytes", cuda::renorm_workspace_bytes, "rows"_a, "vocab"_a);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/api.h"
+#include "python/bind_seeds.h"
 #include "python/plain_arguments.h"
 #include "python/quick_function.h"
 #include "python/result_allocator.h"
@@ -28,9 +29,9 @@ inline bool run_beside(const TensorView& logits, const Job& job, const CommitJob
 // `sample` or `verify`.
 class PlainDraw {
  public:
-  // `seed_for` is that of tokendraw_kernel/ops/seeds.py.
-  PlainDraw(Task task, py::handle allocator, py::object seed_for)
-      : task_(task), allocator_(allocator), seed_for_(std::move(seed_for)) {}
+  // `new_seeds` is that of tokendraw_kernel/ops/seeds.py.
+  PlainDraw(Task task, py::handle allocator, py::object new_seeds)
+      : task_(task), allocator_(allocator), new_seeds_(std::move(new_seeds)) {}
 
   // Takes logits, vocab_size, vocab_mask, the options, the common settings, the other filters and, to verify, the
   // drafts.
@@ -52,9 +53,10 @@ class PlainDraw {
         !read_plain_settings(common, filters.cast<py::dict>(), *rows, job))
       return py::none();
 
-    py::object seed;
-    if (common[kSeed].is_none()) {  // only now, so that a refused call leaves torch's generator alone
-      seed = seed_for_(logits, job.batch.requests, common[kTemperature], common[kTopK], filters);
+    py::object seed;  // drawn only now, so that a refused call leaves torch's generator alone
+    if (common[kSeed].is_none() && !is_plainly_greedy(job)) {
+      const std::optional<int64_t> for_all = next_seed_beside(*rows);
+      seed = for_all ? py::int_(*for_all) : new_seeds_(logits, job.batch.requests);
       Settings{}.for_each([&](auto info, auto) {
         if (info.index == kSeed) set_column(job, info, column_from(seed, info));
       });
@@ -66,7 +68,7 @@ class PlainDraw {
  private:
   Task task_;
   ResultAllocator allocator_;
-  py::object seed_for_;
+  py::object new_seeds_;
 };
 
 // A backend's step, with all that is the same for every step read once.
@@ -125,14 +127,14 @@ class PlainStep {
 inline void bind_plain_calls(py::module_& module) {
   using namespace py::literals;
   const py::object name = module.attr("__name__");
-  const auto plain_draw = [name](py::handle task, py::handle allocator, py::object seed_for) {
-    return quick_function(PlainDraw(enum_from<Task>(task, kTaskNames), allocator, seed_for), name);
+  const auto plain_draw = [name](py::handle task, py::handle allocator, py::object new_seeds) {
+    return quick_function(PlainDraw(enum_from<Task>(task, kTaskNames), allocator, new_seeds), name);
   };
   const auto plain_step = [name](py::handle allocator, py::object memory, const py::tuple& options, bool on_request,
                                  int64_t max_requests) {
     return quick_function(PlainStep(allocator, memory, options, on_request, max_requests), name);
   };
-  module.def("plain_draw", plain_draw, "task"_a, "allocator"_a, "seed_for"_a);
+  module.def("plain_draw", plain_draw, "task"_a, "allocator"_a, "new_seeds"_a);
   module.def("plain_step", plain_step, "allocator"_a, "memory"_a, "options"_a, "report_on_request"_a, "max_requests"_a);
 }
 

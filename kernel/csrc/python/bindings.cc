@@ -6,6 +6,7 @@
 #include "python/bind_internals.h"
 #include "python/bind_jobs.h"
 #include "python/bind_plain_calls.h"
+#include "python/bind_seeds.h"
 #include "python/bind_slots.h"
 
 PYBIND11_MODULE(_C, module) {
@@ -15,6 +16,7 @@ PYBIND11_MODULE(_C, module) {
   bind_slots(module);
   bind_admission(module);
   bind_jobs(module);
+  bind_seeds(module);
   bind_plain_calls(module);
   bind_internals(module);
 }

@@ -11,7 +11,7 @@ from tokendraw_kernel import _C, checks
 from tokendraw_kernel._native import allocation
 from tokendraw_kernel._native.call import Call, Options
 from tokendraw_kernel._native.draw import draw
-from tokendraw_kernel.ops.seeds import seed_for
+from tokendraw_kernel.ops.seeds import new_seeds, seed_for
 from tokendraw_kernel.ops.traced import draw_traced
 from tokendraw_kernel.results import SamplingResult, ScoreResult
 
@@ -19,8 +19,8 @@ from tokendraw_kernel.results import SamplingResult, ScoreResult
 _SCORE_SETTINGS = {name: row for name, row in DISTRIBUTION_SETTINGS.items() if "xtc_probability" not in (name, row.of)}
 
 # Each does the whole of a call whose arguments need no converting or refusing. For any other it returns None.
-_quick_sample = _C.plain_draw("sample", allocation, seed_for)
-_quick_verify = _C.plain_draw("verify", allocation, seed_for)
+_quick_sample = _C.plain_draw("sample", allocation, new_seeds)
+_quick_verify = _C.plain_draw("verify", allocation, new_seeds)
 
 
 def sample(

@@ -1,6 +1,6 @@
 """Seeds for the calls that bring none. They come from torch's generator, so that `torch.manual_seed` repeats them."""
 
-import threading
+import functools
 from collections.abc import Mapping
 
 import torch
@@ -9,28 +9,18 @@ from torch import Tensor
 from tokendraw_kernel import _C
 from tokendraw_kernel.checks import INT64_MAX, Setting
 
-# Seeds that a graph draws at a time. One launch makes this many as quickly as it makes one, and they take only 32 KiB.
-_STOCK = 4096
-
-
-class _Stock(threading.local):
-    """Seeds that the graph being captured has drawn and not used. A call that takes some adds no launch to it."""
-
-    # The capture's id and a stream in it. Another stream of the same graph might run before the seeds are drawn.
-    owner: tuple[int, int] | None = None
-    seeds: Tensor | None = None
-
-
-_stock = _Stock()
+# For each stream that has drawn seeds in a graph: the id of its latest such capture, and how often it drew there.
+_draws: dict[torch.cuda.Stream, tuple[int, int]] = {}
 
 
 def seed_for(
     logits: Tensor, requests: int, temperature: Setting, top_k: Setting, filters: Mapping[str, Setting]
 ) -> Tensor | int:
-    """A new seed for each request, or any seed if no row can look at its noise. The settings have been checked."""
+    """A new seed, or any seed if no row can look at its noise. The settings have been checked."""
     if _is(top_k, 1) or (_is(temperature, 0) and not _may_toss_coin(filters)):
         return 0
-    return _new_seeds(logits, requests)
+    seed = _C.next_seed_beside(logits) if _is_uncompiled_on_gpu(logits) else None
+    return new_seeds(logits, requests) if seed is None else seed
 
 
 def _may_toss_coin(filters: Mapping[str, Setting]) -> bool:
@@ -49,17 +39,42 @@ def _is(setting: Setting, number: int) -> bool:
     return bool(setting == number)
 
 
-def _new_seeds(logits: Tensor, count: int) -> Tensor:
-    if torch.compiler.is_compiling() or not logits.is_cuda:
+def new_seeds(logits: Tensor, count: int) -> Tensor:
+    """Drawn on the logits' device."""
+    if not _is_uncompiled_on_gpu(logits) or (capture := _C.capture_id_beside(logits)) is None:
         return _random(count, logits.device)
-    owner = _C.capture_beside(logits)
-    if owner is None:
-        _stock.seeds = None  # which would keep a part of its graph's memory alive
-        return _random(count, logits.device)
-    if _stock.seeds is None or _stock.owner != owner or len(_stock.seeds) < count:
-        _stock.owner, _stock.seeds = owner, _random(max(count, _STOCK), logits.device)
-    seeds, _stock.seeds = _stock.seeds[:count], _stock.seeds[count:]
+    return _random_in_graph(count, logits.device, capture)
+
+
+def _is_uncompiled_on_gpu(logits: Tensor) -> bool:
+    return logits.is_cuda and not torch.compiler.is_compiling()
+
+
+def _random_in_graph(count: int, device: torch.device, capture: int) -> Tensor:
+    """From the second call on, on a branch of the graph that runs ahead of the calls.
+
+    Drawing many at once would need a tensor to outlive the capture, and torch cannot reuse a pool that has such a
+    tensor but no graph.
+    """
+    stream = torch.cuda.current_stream(device)
+    latest, draws = _draws.get(stream, (None, 0))
+    earlier = draws if latest == capture else 0
+    _draws[stream] = capture, earlier + 1
+    if earlier == 0:  # most graphs have one call, which a branch would not help
+        return _random(count, device)
+    branch = _branch_of(stream)
+    if earlier == 1:
+        branch.wait_stream(stream)  # which brings it into the capture
+    with torch.cuda.stream(branch):
+        seeds = _random(count, device)
+    stream.wait_stream(branch)
+    seeds.record_stream(stream)  # or the branch would draw the next call's seeds over these
     return seeds
+
+
+@functools.cache  # torch's allocator keeps memory apart for each stream
+def _branch_of(stream: torch.cuda.Stream) -> torch.cuda.Stream:
+    return torch.cuda.Stream(stream.device)
 
 
 def _random(count: int, device: torch.device) -> Tensor:
