@@ -5,6 +5,7 @@ import json
 import math
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -26,7 +27,8 @@ def test_a_run_prints_saves_and_plots(device, tmp_path, capsys):
     table = capsys.readouterr().out
     measurements = json.loads(saved.read_text())["measurements"]
     assert [(m["workload"], m["requests"]) for m in measurements] == [(name, n) for name in WORKLOADS for n in (1, 6)]
-    assert all(m["microseconds"]["tokendraw"] and m["microseconds"]["torch"] for m in measurements)
+    assert all(m["microseconds"]["tokendraw"] for m in measurements)
+    assert {m["workload"] for m in measurements if not m["microseconds"]["torch"]} == {"story"}
     assert chart.read_bytes().startswith(b"\x89PNG")
 
     assert main(["bench", "--load", str(saved)]) == 0
@@ -80,7 +82,7 @@ def test_synthetic_logits_are_as_peaked_as_a_models():
     assert 100 < nucleus.quantile(0.95) < 1000
 
 
-@pytest.mark.parametrize("workload", WORKLOADS)
+@pytest.mark.parametrize("workload", [name for name in WORKLOADS if name != "story"])
 @pytest.mark.parametrize("rival", ["torch", pytest.param("flashinfer", marks=pytest.mark.gpu)])
 def test_rivals_do_the_same_job(rival, workload):
     torch.manual_seed(0)
@@ -93,7 +95,14 @@ def test_rivals_do_the_same_job(rival, workload):
         if workload == "renorm":
             torch.testing.assert_close(result, tokendraw_call(case)(*inputs), atol=1e-4, rtol=1e-3)
             continue
+        if workload == "score":
+            torch.testing.assert_close(result, tokendraw_call(case)(*inputs).raw_logprob, atol=1e-4, rtol=1e-3)
+            continue
         tokens = (result[0] if isinstance(result, tuple) else result).flatten()
+        if (logprobs := case.workload.logprobs) is not None:
+            ours = tokendraw.score(inputs[0], tokens, logprobs=logprobs)
+            torch.testing.assert_close(result[1].flatten(), ours.raw_logprob, atol=1e-4, rtol=1e-3)
+            assert not logprobs or torch.equal(result[2].indices, ours.top_ids.long())
         if workload == "stateful":
             assert (tokens % 4 != 3).all()  # the mask bans these
             continue
@@ -101,6 +110,24 @@ def test_rivals_do_the_same_job(rival, workload):
         del filters["seed"], filters["position"]
         assert (tokendraw.score(inputs[0], tokens, filter_order="joint", **filters).logprob > -math.inf).all()
         assert (tokens == inputs[0].argmax(1)).all() == (workload == "greedy")
+
+
+@pytest.mark.parametrize(
+    ("workload", "field", "shape"),
+    [("logprob", "logprob", (3,)), ("rollout", "kept_ids", (3, 256)), ("top_logprobs", "top_ids", (3, 20))],
+)
+def test_a_workload_asks_for_its_reports(workload, field, shape):
+    case = Case(WORKLOADS[workload], 3, 2000, torch.float32, torch.device("cpu"))
+    assert getattr(tokendraw_call(case)(*case.inputs(1)[0]), field).shape == shape
+
+
+def test_the_story_admits_its_settings_and_a_long_history():
+    case = Case(WORKLOADS["story"], 1, 2000, torch.float32, torch.device("cpu"))
+    with mock.patch.object(tokendraw.SamplingBackend, "admit") as admit:
+        tokendraw_call(case)
+    (_, params), history = admit.call_args
+    assert (params.dry_multiplier, params.xtc_probability, len(params.banned_sequences)) == (0.8, 0.5, 32)
+    assert len(history["prompt_ids"]) + len(history["output_ids"]) == 4096
 
 
 @pytest.mark.parametrize(

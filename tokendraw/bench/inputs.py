@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tokendraw.bench.workloads import HISTORY, Filters, Workload
+from tokendraw.bench.workloads import SCORED_IDS, Filters, Workload
 
 _DISTINCT_VALUES = 2**25  # beyond this many logits, rows repeat (in memory of their own)
 
@@ -60,11 +60,11 @@ class Case:
             for name, values in zip(Filters._fields, zip(*self.filters, strict=True), strict=True)
         }
         seed = torch.arange(self.requests, device=self.device)
-        return settings | {"seed": seed, "position": torch.full_like(seed, 2 * HISTORY)}
+        return settings | {"seed": seed, "position": torch.full_like(seed, 2 * self.workload.history)}
 
     def history(self) -> Tensor:
-        """Each request's prompt and output, as [2, requests, HISTORY]. Low ids recur, as common words do."""
-        share = torch.rand(2, self.requests, HISTORY, generator=torch.Generator().manual_seed(0))
+        """Each request's prompt and output, as [2, requests, history]. Low ids recur, as common words do."""
+        share = torch.rand(2, self.requests, self.workload.history, generator=torch.Generator().manual_seed(0))
         return torch.pow(self.vocab, share).long().sub(1).to(self.device)
 
     def vocab_mask(self) -> Tensor:
@@ -80,4 +80,6 @@ class Case:
         batches = [source[rows] for rows in picks.split(self.rows)]
         if self.workload.call == "verify":  # a drafter that knows each row's best token
             return [(logits, logits.argmax(1).view(self.requests, -1).roll(1, 1).int()) for logits in batches]
+        if self.workload.call == "score":
+            return [(logits, logits.topk(min(SCORED_IDS, self.vocab)).indices) for logits in batches]
         return [(logits,) for logits in batches]

@@ -2,6 +2,7 @@
 
 Rivals get every shortcut that knowing the batch's settings on the host allows, and need no seed per request.
 Neither has penalties, masks or a check of drafts against drawn tokens, so for both those steps are torch ops.
+So are logprobs. Neither has DRY or XTC, so the story has no rival.
 """
 
 import math
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from tokendraw.bench.inputs import Case
 from tokendraw.bench.timing import Call
-from tokendraw.bench.workloads import PENALTIES, TOP_LOGPROBS
+from tokendraw.bench.workloads import PENALTIES, Workload
 
 Step = Callable[[Tensor], Tensor]
 
@@ -62,6 +63,8 @@ def torch_routes(case: Case) -> dict[str, Call]:
         kept = s.cut_sorted(best)
         return torch.zeros_like(probs).scatter_(1, ids, kept / kept.sum(1, keepdim=True))
 
+    if case.workload.call == "score":
+        return {"log_softmax": lambda logits, ids: logits.log_softmax(1, torch.float32).gather(1, ids)}
     if case.workload.call == "renorm":
         return {"sort": renorm}
     if s.all_greedy:
@@ -78,7 +81,7 @@ def flashinfer_routes(case: Case, *, fast_top_k: bool) -> dict[str, Call]:
     if case.workload.call == "renorm":
         top_k, top_p = sampling.top_k_renorm_probs, sampling.top_p_renorm_probs
         return {"renorm_probs": lambda probs: top_p(top_k(probs, s.top_k), s.top_p)}
-    if s.all_greedy:  # it leaves that to torch
+    if s.all_greedy or case.workload.call == "score":  # it leaves those to torch
         return {}
 
     def from_probs(logits: Tensor) -> Tensor:
@@ -113,7 +116,22 @@ def _complete(case: Case, draws: dict[str, Step]) -> dict[str, Call]:
         return {name: partial(_verify, draw) for name, draw in draws.items()}
     if case.workload.call == "stateful":
         return {name: _stateful(draw, case) for name, draw in draws.items()}
+    if case.workload.call == "story":
+        return {}
+    if case.workload.logprobs is not None:
+        return {name: partial(_draw_and_report, draw, case.workload) for name, draw in draws.items()}
     return dict(draws)
+
+
+def _draw_and_report(draw: Step, workload: Workload, logits: Tensor) -> tuple[Tensor, Tensor, object]:
+    return _report(draw(logits), workload, logits)
+
+
+def _report(tokens: Tensor, workload: Workload, logits: Tensor) -> tuple[Tensor, Tensor, object]:
+    """Raw logprobs only. The best tokens stand for a kept set: finding where it ends is not charged, nor is a rank."""
+    tokens, logprobs = tokens.view(-1, 1), logits.log_softmax(1, torch.float32)
+    listed = min(max(workload.logprobs or 0, workload.max_kept or 0), logits.shape[1])
+    return tokens, logprobs.gather(1, tokens.long()), logprobs.topk(listed) if listed else None
 
 
 def _verify(draw: Step, logits: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
@@ -135,8 +153,6 @@ def _stateful(draw: Step, case: Case) -> Call:
         adjusted = logits.masked_fill(banned, -math.inf)
         old = adjusted.gather(1, seen)
         new = torch.where(old > 0, old / repetition, old * repetition) - discount
-        tokens = draw(adjusted.scatter_(1, seen, new.to(logits.dtype))).view(-1, 1)
-        logprobs = logits.log_softmax(1, torch.float32)
-        return tokens, logprobs.gather(1, tokens.long()), logprobs.topk(min(TOP_LOGPROBS, case.vocab))
+        return _report(draw(adjusted.scatter_(1, seen, new.to(logits.dtype))), case.workload, logits)
 
     return step
