@@ -148,3 +148,10 @@ def test_a_script_prints_its_whole_table(script, size, last_line, capsys):
     importlib.import_module(f"benchmarks.{script}").main(size)
     torch.set_num_threads(threads)
     assert last_line in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_acceptance_rates_are_those_of_the_theory():
+    target, draft = (torch.tensor(probs).log().expand(4000, -1) for probs in ([0.5, 0.5, 0.0], [0.0, 0.5, 0.5]))
+    rates = importlib.import_module("benchmarks.acceptance").rates(target, draft, temperature=1.0)
+    # With shared noise the middle token must have the least of all three.
+    assert rates == pytest.approx([1 / 2, 1 / 3, 1 / 4], abs=0.015)
