@@ -5,8 +5,11 @@ from unittest import mock
 import pytest
 import torch
 
+from tests.runtime_sampling import support
 from tests.runtime_sampling.support import ALL_OUTPUTS, bits, make_backend, no_host_sync
+from tests.runtime_sampling.workload import SHAPES, Workload
 from tokendraw_config import SamplingParams
+from tokendraw_kernel._native.launch import forced_schedule
 from tokendraw_sampling import SamplingBackend, Step
 
 V = 64
@@ -100,3 +103,48 @@ def test_the_gpu_writes_the_slots_that_the_cpu_writes(vocab):
         for name, table in cpu._state._memory._tables.items():
             assert torch.equal(gpu._state._memory._tables[name].cpu(), table), name
         assert bits(gpu.step(logits.cuda(), torch.arange(4).cuda())) == bits(cpu.step(logits, torch.arange(4)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("outputs", [{}, ALL_OUTPUTS], ids=["tokens", "details"])
+@pytest.mark.parametrize("cluster", [1, 3, 16])
+def test_the_kernels_that_draw_commit_as_the_cpu_does(cluster, outputs):
+    vocab = 32_000
+    gpu, cpu = (make_backend(vocab, device, **outputs) for device in ("cuda", "cpu"))
+    workload = Workload(cluster, vocab)
+    for turn, shape in enumerate([*SHAPES, "sample", "sample"] * 5):
+        for slot in workload.rng.sample(range(16), 3):
+            workload.admit(slot, gpu, cpu)
+        inputs = workload.inputs(shape, requests=12) | dict(commit=turn % 5 != 0)
+        inputs["logits"] = inputs["logits"][:, :vocab].contiguous()
+        with forced_schedule(cluster):
+            results = {backend: support.step(backend, **inputs) for backend in (gpu, cpu)}
+        assert bits(results[gpu]) == bits(results[cpu])
+        if not inputs["commit"]:
+            for backend, result in results.items():
+                backend.commit(inputs["slots"].to(backend.device), result.tokens, result.accept_length)
+        assert gpu.positions.tolist() == cpu.positions.tolist()
+
+
+@pytest.mark.parametrize("requests", [128, 129])
+def test_a_step_commits_once_on_either_side_of_the_batch_that_needs_a_launch_for_it(requests, device):
+    backend = make_backend(V, device, max_bs=requests, max_req_pool_size=requests)
+    for slot in range(requests):
+        backend.admit(slot, SamplingParams(temperature=0, presence_penalty=1))
+    logits = torch.zeros(requests, V, dtype=torch.bfloat16, device=device)
+    for position in range(3):  # each token is the least id that has not been committed
+        assert backend.step(logits, torch.arange(requests, device=device)).tokens.tolist() == [position] * requests
+    assert backend.positions[:requests].tolist() == [3] * requests
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cluster", [1, 16])
+def test_a_slot_that_a_batch_names_twice_does_not_change_under_its_rows(cluster):
+    vocab = 32_000
+    backend = make_backend(vocab, "cuda", max_bs=128)
+    for slot in range(2):
+        backend.admit(slot, SamplingParams(temperature=0, presence_penalty=1))
+    logits, slots = torch.zeros(128, vocab, dtype=torch.bfloat16).cuda(), torch.tensor([0] * 127 + [1]).cuda()
+    with forced_schedule(cluster):
+        for position in range(3):
+            assert backend.step(logits, slots).tokens.tolist() == [0] * 127 + [position]

@@ -114,6 +114,13 @@ TD_HOST_DEVICE void commit_tokens(const CommitJob& job, int request, ThreadGroup
     extend_order(job, job.pool.rules[slot].rare, tables, position, first, length, threads);
 }
 
+// For a job that commits its own results.
+TD_HOST_DEVICE CommitJob commit_of(const Job& job) {
+  const Integers tokens{job.options.commit == Commit::kTokens ? job.out.tokens : nullptr};
+  return {job.pool, job.batch.requests, job.batch.columns, job.batch.slots, {job.out.accept_length},
+          tokens,   {job.out.status}};
+}
+
 TD_HOST_DEVICE void commit_request(const CommitJob& job, int request, ThreadGroup threads) {
   if (job.tokens) {
     commit_tokens(job, request, threads);

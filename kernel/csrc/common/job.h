@@ -41,12 +41,16 @@ struct Batch {
 // Which rows keep only their best token.
 enum class Greedy : int32_t { kBySettings, kAlways, kNever };
 
+// What a job with slots does to them after its draws: nothing, note which requests failed, or append their tokens.
+enum class Commit : uint8_t { kNothing, kFailures, kTokens };
+
 struct Options {
   FilterOrder order;
   Greedy greedy;
   bool processed;          // ranks and top logprobs come from the final distribution, not the model's own
   bool report_on_request;  // the outputs' widths are only the most that a slot may ask for
   bool has_rare_columns;   // a rare setting is a tensor, or a number other than its default
+  Commit commit;
 };
 
 struct Job {

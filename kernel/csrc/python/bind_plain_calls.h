@@ -2,6 +2,7 @@
 // `SamplingResult`, or None with nothing done, and then Python takes its own way through the same call.
 #pragma once
 
+#include "common/commit.h"
 #include "cpu/api.h"
 #include "python/bind_seeds.h"
 #include "python/plain_arguments.h"
@@ -11,18 +12,16 @@
 namespace tokendraw::python {
 
 // False, with nothing launched, if the job needs a workspace.
-inline bool run_beside(const TensorView& logits, const Job& job, const CommitJob* commit = nullptr) {
+inline bool run_beside(const TensorView& logits, const Job& job) {
   if (logits.is_cuda()) {
     const cuda::Launch launch = launch_beside(logits);
     const py::gil_scoped_release release;
-    if (cuda::run(job, launch)) return false;
-    if (commit) cuda::commit(*commit, launch);
-  } else {
-    const int threads = py::module_::import("torch").attr("get_num_threads")().cast<int>();
-    const py::gil_scoped_release release;
-    cpu::run(job, threads);
-    if (commit) cpu::commit(*commit);
+    return cuda::run(job, launch) == 0;
   }
+  const int threads = py::module_::import("torch").attr("get_num_threads")().cast<int>();
+  const py::gil_scoped_release release;
+  cpu::run(job, threads);
+  if (job.options.commit != Commit::kNothing) cpu::commit(commit_of(job));
   return true;
 }
 
@@ -100,6 +99,7 @@ class PlainStep {
     Job job = prepared_;
     job.task = tensors.candidates.is_none() ? Task::kSample : Task::kVerify;
     job.options.greedy = all_greedy.ptr() == Py_True ? Greedy::kAlways : Greedy::kBySettings;
+    job.options.commit = commits.ptr() == Py_True ? Commit::kTokens : Commit::kFailures;
     if (!rows || !rows->is_beside(home_) || !allocator_.serves(*rows) || !PyBool_Check(all_greedy.ptr()) ||
         !PyBool_Check(commits.ptr()) || !read_plain_count(vocab_size, 1, INT32_MAX, vocab) ||
         !read_plain_tensors(tensors, *rows, lesser(vocab, pool.vocab), job) ||
@@ -108,11 +108,7 @@ class PlainStep {
       return py::none();
 
     const py::object result = allocator_.allocate(job, *rows, lists_);
-    CommitJob commit{pool, job.batch.requests, job.batch.columns, job.batch.slots};
-    commit.lengths.data = job.out.accept_length;
-    commit.status.data = job.out.status;
-    if (commits.ptr() == Py_True) commit.tokens.data = job.out.tokens;
-    return run_beside(*rows, job, &commit) ? result : py::none();
+    return run_beside(*rows, job) ? result : py::none();
   }
 
  private:

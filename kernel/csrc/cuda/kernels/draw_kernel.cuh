@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/kernels/begin_row.cuh"
+#include "cuda/kernels/commit_row.cuh"
 #include "cuda/kernels/draw_row.cuh"
 #include "cuda/launch/kernels.h"
 
@@ -35,6 +36,7 @@ __global__ void __launch_bounds__(kThreads, kCtasPerSm)
     outcome = draw_token<kLevel == Level::kEdited>(job, scan, shared);
   }
   deliver<kDetailed>(job, shared, outcome);
+  if (kLevel != Level::kPlain && committer_of(job) == Committer::kRows) commit_row(job, shared);
 }
 
 template <class Reader>

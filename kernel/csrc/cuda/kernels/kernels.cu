@@ -21,6 +21,9 @@ __global__ void accept_kernel(const __grid_constant__ Job job) {
   await_earlier_kernels();
   admit_next_kernel();
   accept(job, blockIdx.x, path, {thread(), int(blockDim.x)});
+  if (committer_of(job) != Committer::kAcceptance) return;
+  __syncthreads();
+  commit_request(commit_of(job), blockIdx.x, {thread(), int(blockDim.x)});
 }
 
 // Without the bounds, the compiler saves registers by starting one load only when another is back.

@@ -4,6 +4,7 @@
 
 #include "common/filters.h"
 #include "common/thinking.h"
+#include "cuda/kernels/commit_row.cuh"
 #include "cuda/kernels/draw_and_report.cuh"
 #include "cuda/rare/marks.cuh"
 #include "cuda/rare/passes.cuh"
@@ -96,6 +97,7 @@ template <Dtype kDtype, bool kDetailed>
   __builtin_assume(__isShared(&shared));
   if (uniform_warp() == kWarps - 1) fetch_into_cache(job);  // here it is read as global memory is
   deliver<kDetailed>(job, shared, draw_rare_row<kDtype, kDetailed>(job, shared, peak));
+  if (committer_of(job) == Committer::kRows) commit_row(job, shared);
   exit_thread();
 }
 

@@ -24,4 +24,15 @@ Kernel<Job> accepting_kernel();
 Kernel<CommitJob> committing_kernel();
 Kernel<InstallJob> installing_kernel();
 
+// Which kernel commits a job's results. A launch of its own costs the host time, which matters only in a small batch.
+enum class Committer { kNone, kRows, kAcceptance, kOwnLaunch };
+// With more rows of a real vocabulary, the GPU takes longer than the host does for both launches.
+constexpr int kMostCommittingRows = 128;
+
+TD_HOST_DEVICE Committer committer_of(const Job& job) {
+  if (job.options.commit == Commit::kNothing) return Committer::kNone;
+  if (job.task == Task::kVerify) return Committer::kAcceptance;
+  return job.batch.requests <= kMostCommittingRows ? Committer::kRows : Committer::kOwnLaunch;
+}
+
 }  // namespace tokendraw::cuda

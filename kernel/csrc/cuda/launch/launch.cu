@@ -2,6 +2,7 @@
 #include <map>
 #include <mutex>
 
+#include "common/commit.h"
 #include "cuda/api.h"
 #include "cuda/launch/context.h"
 #include "cuda/launch/kernels.h"
@@ -115,6 +116,7 @@ int64_t run(const Job& job, const Launch& launch) {
     const int threads = job.out.widths.kept > kWarpSize ? kThreads : kWarpSize;  // only long lists have work for more
     start(accepting_kernel(), {dim3(job.batch.requests), threads}, gpu, launch, job);
   }
+  if (committer_of(job) == Committer::kOwnLaunch) commit(commit_of(job), launch);
   return 0;
 }
 
