@@ -3,6 +3,7 @@
 Those for tensors are here. Numbers and choices follow `tokendraw_config.checks`, as they do in every layer.
 """
 
+import math
 from collections.abc import Container, Iterable
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from tokendraw_config import checks as rules
 from tokendraw_config.choices import FILTER_ORDERS, LOGPROBS_MODES
-from tokendraw_config.limits import MAX_DRAFT_TOKENS, MAX_KEPT, MAX_TOP_LOGPROBS, MAX_VOCAB_SIZE
+from tokendraw_config.limits import MAX_DRAFT_TOKENS, MAX_KEPT, MAX_SCORED_IDS, MAX_TOP_LOGPROBS, MAX_VOCAB_SIZE
 from tokendraw_config.sampling_params import ROW_SETTINGS
 from tokendraw_config.seeds import SEED_STEP
 from tokendraw_kernel._native.call import Options
@@ -106,6 +107,13 @@ def integers(name: str, value: Tensor, shape: tuple[int, ...] | None, device: to
     if shape is not None and value.shape != shape:
         raise ValueError(f"{name} has shape {tuple(value.shape)}; it must be {list(shape)}")
     return value.contiguous()
+
+
+def scored_ids(value: Tensor, one_row: bool, device: torch.device) -> Tensor:
+    ids = tensor("token_ids", value, ID_DTYPES, device)
+    if (count := math.prod(ids.shape if one_row else ids.shape[1:])) > MAX_SCORED_IDS:
+        raise ValueError(f"token_ids has {count:,} ids for a row; it may have at most {MAX_SCORED_IDS:,}")
+    return ids.contiguous()
 
 
 def per_request(name: str, value: Tensor, requests: int, device: torch.device) -> Tensor:

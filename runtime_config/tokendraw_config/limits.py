@@ -8,6 +8,8 @@ MAX_DRAFT_TOKENS = 128
 MAX_TOP_LOGPROBS = 64
 # The longest list that the GPU can sort in the 99 KB of shared memory that every supported card has.
 MAX_KEPT = 4096
+# Ids to score in one row. The GPU sorts them, in runs whose doubled length must fit an int32.
+MAX_SCORED_IDS = 2**28
 # Every slot reserves 8 bytes for each entry.
 MAX_LOGIT_BIAS_ENTRIES = 1024
 # Of `banned_sequences`, and of `sequence_bias`. Every step tries them all, four to a GPU thread.

@@ -109,6 +109,12 @@ def make(kind, rows, vocab, dtype=torch.float32, seed=0):
     return (KINDS | BROKEN_KINDS)[kind](noise, dtype).to(dtype).contiguous()
 
 
+def zipf(exponents, vocab):
+    """A row for each exponent, in which the n-th best token has a weight of n to minus that power."""
+    places = torch.stack([torch.randperm(vocab, generator=generator(seed)) for seed in range(len(exponents))])
+    return -exponents[:, None] * places.log1p()
+
+
 def one_of_each(vocab, dtype=torch.float32, seed=0):
     """A row of every kind, the broken ones last."""
     return torch.cat([make(kind, 1, vocab, dtype, seed + i) for i, kind in enumerate(KINDS | BROKEN_KINDS)])

@@ -166,6 +166,47 @@ def test_score(vocab, dtype):
     report(found)
 
 
+@pytest.mark.parametrize("count", [2, 64, 129, 256, 257, 1024, 1025, 7000])
+def test_score_of_many_ids(count):
+    vocab, found = 5003, []
+    cases = [{}, dict(top_p=0.9), dict(temperature=0), dict(top_k=700, typical_p=0.8), dict(logprobs=3), {}]
+    for case, settings in enumerate(cases):
+        logits = rows.one_of_each(vocab, rows.DTYPES[case % 3])
+        ids = torch.randint(-1, vocab, (len(logits), count), generator=rows.generator(case))
+        arguments = dict(settings, logits=logits, token_ids=ids, logprobs_mode="processed" if case % 4 else "raw")
+        if case > 2:
+            arguments["vocab_mask"] = rows.random_mask(len(logits), vocab)
+        found += mismatches(score, arguments, clusters=[1, 2, 5], label=str(settings))
+    report(found)
+
+
+@pytest.mark.parametrize(("count", "vocab"), [(2, 151_936), (300, 1500)])
+def test_score_of_every_id(count, vocab):
+    arguments = dict(logits=rows.make("broad", count, vocab), token_ids=torch.arange(vocab).expand(count, -1))
+    report(mismatches(score, arguments, clusters=[2]))
+
+
+@pytest.mark.parametrize("offset", [20, 0, -100])  # which sets how many values a 16-bit row has near its cut
+@pytest.mark.parametrize("dtype", rows.DTYPES, ids=str)
+def test_nuclei_of_every_width(offset, dtype):
+    """From the shortlist, through the longlist, to a cut in the row."""
+    count, vocab, found = 48, 65_536, []
+    logits = (offset + rows.zipf(torch.linspace(1.05, 2.2, count), vocab)).to(dtype)
+    arguments = dict(logits=logits, top_p=0.95, seed=3, position=0)
+    widths = sample(**arguments, max_kept=0).kept_count
+    assert torch.histogram(widths.float(), torch.tensor([0.0, 100, 500, 3000, vocab])).hist.all()
+    mask = rows.random_mask(count, vocab)
+    for extra in [
+        *(outputs for name, outputs in OUTPUTS.items() if name != "tokens"),
+        dict(logprobs=0, max_kept=256),
+        dict(logprobs=20, temperature=0.9, min_p=1e-5),
+        dict(max_kept=256, vocab_mask=mask),
+        dict(logprobs=3, vocab_mask=mask),
+    ]:
+        found += mismatches(sample, arguments | extra, label=str(list(extra)))
+    report(found)
+
+
 @pytest.mark.parametrize("vocab", [1, 33, 1003, 50_257, 151_936, 2**21])
 def test_renorm(vocab):
     probs, found = rows.one_of_each(vocab).softmax(1), []

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokendraw_config.limits import MAX_DRAFT_TOKENS, MAX_KEPT, MAX_VOCAB_SIZE
+from tokendraw_config.limits import MAX_DRAFT_TOKENS, MAX_KEPT, MAX_SCORED_IDS, MAX_VOCAB_SIZE
 from tokendraw_kernel import _C, fused_topk_topp_workspace_size
 
 STATIC_BYTES = 3072
@@ -24,7 +24,7 @@ H100_WAVE = 264
 
 def launches(gpu="H100", **job):
     plain = dict(requests=1, rows_per_request=1, vocab=151_936, logprobs=False, max_kept=0, forced_cluster=0)
-    return _C.plan_launches(**plain | job, **GPUS[gpu])
+    return _C.plan_launches(**plain | dict(scored_ids=0, masked=False) | job, **GPUS[gpu])
 
 
 def spread(most):
@@ -39,6 +39,8 @@ def spread(most):
     vocab=spread(MAX_VOCAB_SIZE),
     logprobs=st.booleans(),
     max_kept=st.just(0) | spread(MAX_KEPT),
+    scored_ids=st.just(0) | spread(MAX_SCORED_IDS),
+    masked=st.booleans(),
     forced_cluster=st.just(0) | st.integers(1, _C.MAX_CLUSTER),
 )
 def test_every_job_is_covered_once_by_launches_that_fit(gpu, **job):
@@ -94,6 +96,21 @@ def test_only_more_than_a_wave_of_verified_rows_looks_for_rejections():
         False,
         False,
     ]
+
+
+def test_only_scored_ids_that_outgrow_the_list_take_a_workspace():
+    (listed,) = launches(requests=600, logprobs=True, scored_ids=1024)
+    assert listed["spill_bytes"] == 0
+    parts = launches(requests=600, logprobs=True, scored_ids=1025)
+    assert [(part["requests"], part["cluster"]) for part in parts] == [(256, 1), (256, 1), (88, 1)]
+    assert parts[0]["spill_bytes"] == 256 * 1280 * 16  # two entries for each id, padded to whole threads
+
+
+def test_a_longer_list_still_leaves_room_for_two_ctas():
+    for requests in (128, 512):
+        (part,) = launches(requests=requests, logprobs=True, max_kept=256)
+        assert part["capacity"] > 1024
+        assert 2 * (part["shared_bytes"] + STATIC_BYTES) <= 227 * 1024
 
 
 def test_a_huge_vocabulary_takes_a_larger_cluster_or_else_a_bounded_workspace():

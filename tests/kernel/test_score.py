@@ -68,3 +68,10 @@ def test_results_are_shaped_like_the_ids(shape, device):
     assert result.status.tolist() == [Status.OK] * shape[0]
     assert (result.rank == 1).all()
     assert not result.logprob.requires_grad
+
+
+@pytest.mark.parametrize("one_row", [False, True])
+def test_too_many_ids_are_refused_before_they_are_copied(one_row):
+    logits, ids = torch.zeros(1, 8), torch.zeros(1, 1, dtype=torch.int64).expand(1, 2**40)
+    with pytest.raises(ValueError, match="at most 268,435,456"):
+        score(logits[0], ids[0]) if one_row else score(logits, ids)

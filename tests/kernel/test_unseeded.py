@@ -81,6 +81,7 @@ def captured(function, pool=None):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, pool):
         tokens = function()
+    torch.cuda.synchronize()  # torch resets the graph's seed on the capturing stream, which a replay does not wait for
 
     def replay():
         graph.replay()

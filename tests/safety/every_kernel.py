@@ -66,11 +66,18 @@ def native_calls():
             yield sample, arguments | EVERYTHING | dict(vocab_mask=mask, logprobs_mode=mode), schedule
     yield sample, batch(torch.bfloat16, ROUTES[2:8:3], 20_000) | noise | EVERYTHING, dict(cluster=16)
     yield sample, batch(torch.bfloat16, ROUTES[2:3], 2**20) | noise, dict(cluster=1)  # spills to a workspace
+    yield sample, batch(torch.float16, ROUTES[1:2] * 3) | noise | dict(logprobs=0), dict(cluster=2)
+    for cluster in (1, 3):  # long shortlists, and longlists
+        logits = rows.zipf(torch.linspace(1.25, 1.5, 6), 65_536).bfloat16()
+        yield sample, dict(logits=logits, top_p=0.95, **noise, **EVERYTHING), dict(cluster=cluster)
     # More rows than a card runs at once, so those that follow a rejection are skipped.
     yield verify, speculation.speculative_call(rows.make("peaked", 400, 64), 4, tree=True), {}
 
     arguments = batch(torch.float32)
     yield score, arguments | dict(token_ids=torch.tensor([[0, VOCAB - 1, -1]] * len(ROUTES))), dict(cluster=2)
+    for cluster, count in [(2, 300), (1, 1500)]:  # sorted in the token list, and in a workspace
+        ids = torch.arange(count).expand(2, -1)
+        yield score, batch(torch.float32, ROUTES[1:3]) | dict(token_ids=ids), dict(cluster=cluster)
     cuts = dict(top_ks=arguments["top_k"], top_ps=arguments["top_p"])
     for cluster, width in [(2, VOCAB - VOCAB % 8), (1, VOCAB)]:  # renormalising has two kernels
         schedule = dict(cluster=cluster)

@@ -136,7 +136,7 @@ def test_the_story_admits_its_settings_and_a_long_history():
         ("cpu_vs_torch", 1000, "Score one id"),
         ("cpu_vs_transformers", 1000, "float16"),
         ("host_time", 1, "admit, 4,000 ids, penalties"),
-        ("scaling", 100, "verify"),
+        ("scaling", 100, "score all 10 ids"),
         ("awkward_rows", 1000, "sorted upward"),
         ("rare_settings", 1000, "top 20 logprobs for every request"),
         ("wide_nuclei", 1000, "renormalise"),

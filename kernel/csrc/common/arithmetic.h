@@ -25,24 +25,30 @@ TD_HOST_DEVICE float add_to_exponent(float x, float rounded) {
   return bit_cast<float>(bit_cast<uint32_t>(x) + (bit_cast<uint32_t>(rounded) << kMantissaBits));
 }
 
-// 2^t for t <= 0, within a relative 2e-7. Anything below 2^-64, and NaN, gives 2^-64, which has no mass.
+constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+constexpr float kDeepest = 64;         // halvings of a weight, after which it has no mass
+
+// 2^(n + f), for f from -1/2 to 1/2 and n in `rounded`. The polynomial is fitted to 2^f, and exact at 0.
 template <class Float>
-TD_HOST_DEVICE Float exp2_portable(Float t) {
-  constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
-#ifdef __CUDA_ARCH__
-  t = fmaxf(t, -64.0f);
-#else
-  t = greater(t, Float(-64.0f));  // the same, in one instruction
-#endif
-  const Float rounded = t + kRounder;
-  const Float f = t - (rounded - kRounder);
-  // A polynomial fitted to 2^f for f from -1/2 to 1/2, and exact at 0. Then the integer goes into the exponent.
+TD_HOST_DEVICE Float exp2_of_parts(Float rounded, Float f) {
   Float p = fmaf(0.00132647296f, f, 0.00967151299f);
   p = fmaf(p, f, 0.0555073358f);
   p = fmaf(p, f, 0.240222424f);
   p = fmaf(p, f, 0.693147004f);
   p = fmaf(p, f, 1.0f);
   return add_to_exponent(p, rounded);
+}
+
+// 2^t for t <= 0, within a relative 2e-7. Anything deeper than kDeepest, and NaN, counts as that deep.
+template <class Float>
+TD_HOST_DEVICE Float exp2_portable(Float t) {
+#ifdef __CUDA_ARCH__
+  t = fmaxf(t, -kDeepest);
+#else
+  t = greater(t, Float(-kDeepest));  // the same, in one instruction
+#endif
+  const Float rounded = t + kRounder;
+  return exp2_of_parts<Float>(rounded, t - (rounded - kRounder));
 }
 
 // ln(2^exponent * (1 + f)), for 1 + f between sqrt(1/2) and sqrt(2).

@@ -63,56 +63,84 @@ TD_HOST_DEVICE void extend_order(const CommitJob& job, RareRules rules, Tables t
   if (threads.index == 0) thinking.thought = follow_thought(thinking, history, committed);
 }
 
-TD_HOST_DEVICE int length_of(const CommitJob& job, int request) {
-  return int(lesser<int64_t>(greater<int64_t>(job.lengths[request], 0), job.columns));
-}
+// What a step gave a request. `id` is the token of this thread's index, if there are so many.
+struct Emitted {
+  int64_t slot, id;
+  int length;
+  bool failed;
+};
 
-// For a step whose tokens will be committed later, perhaps without its status.
-TD_HOST_DEVICE void note_failure(const CommitJob& job, int request) {
-  const int64_t slot = job.slots[request];
-  const bool failed = job.status && job.status[request] != int(Status::kOk);
-  if (job.pool.is_live(slot)) job.pool.rules[slot].common.failed_at = uint8_t(failed ? length_of(job, request) : 0);
-}
-
-// On a GPU its time is that of the loads that wait for each other, so they come in two batches. To keep the first free
-// of branches, an absent status is read from `slots`.
-TD_HOST_DEVICE void commit_tokens(const CommitJob& job, int request, ThreadGroup threads) {
-  const int64_t first = int64_t(request) * job.columns;
+// On a GPU a commit's time is that of the loads that wait for each other, so they come in two batches. To keep this
+// first one free of branches, what is absent is read from `slots`.
+TD_HOST_DEVICE Emitted read_emitted(const CommitJob& job, int request, ThreadGroup threads) {
+  const int64_t cell = int64_t(request) * job.columns + lesser(threads.index, job.columns - 1);
   const int64_t slot = job.slots[request], status = (job.status ? job.status : job.slots)[request];
-  int64_t id = job.tokens[first + lesser(threads.index, job.columns - 1)];
-  int length = length_of(job, request);
+  const int64_t id = (job.tokens ? job.tokens : job.slots)[job.tokens ? cell : request], length = job.lengths[request];
   threads.sync();  // or the compiler puts some of those off
-  if (!job.pool.is_live(slot)) return;
+  return {slot, id, int(lesser<int64_t>(greater<int64_t>(length, 0), job.columns)),
+          job.status && status != int(Status::kOk)};
+}
 
-  const Tables tables = job.pool.tables.hints ? job.pool.tables_of(slot) : Tables{};
-  const auto countable = [&] { return bool(tables.hints) & (uint64_t(id) < uint64_t(job.pool.vocab)); };
-  const uint32_t hints = (threads.index == 0) & countable() ? tables.hints[uint32_t(id) / kGroup] : 0;
-  const int64_t position = job.pool.positions[slot], last_id = job.tokens[first + greater(length - 1, 0)];
-  const CommonRules rules = job.pool.rules[slot].common;
-  threads.sync();  // every thread has read the position and the rules
+// One request's commit. Constructing it reads the slot, and every thread must have done that before any calls `apply`.
+class PendingCommit {
+ public:
+  TD_HOST_DEVICE PendingCommit(const CommitJob& job, int request, ThreadGroup threads, Emitted emitted)
+      : job_(job), threads_(threads), first_(int64_t(request) * job.columns), emitted_(emitted) {
+    if (!job.tokens || !job.pool.is_live(emitted.slot)) return;
+    if (job.pool.tables.hints) tables_ = job.pool.tables_of(emitted.slot);
+    if ((threads.index == 0) & is_countable(emitted.id)) hints_ = tables_.hints[uint32_t(emitted.id) / kGroup];
+    position_ = job.pool.positions[emitted.slot];
+    rules_ = job.pool.rules[emitted.slot];
+    if (!job.status) last_id_ = job.tokens[first_ + greater(emitted.length - 1, 0)];
+  }
 
-  // A failed step ends in a placeholder 0. It is left out, unless the engine has put a token in its place.
-  const bool has_placeholder = (rules.failed_at == length) & (last_id == 0);
-  length -= (length > 0) & (job.status ? status != int(Status::kOk) : has_placeholder);
+  TD_HOST_DEVICE void apply() const {
+    if (!job_.pool.is_live(emitted_.slot)) return;
+    const CommonRules& rules = rules_.common;
+    uint8_t& failed_at = job_.pool.rules[emitted_.slot].common.failed_at;
+    if (!job_.tokens) {  // they will be committed later, perhaps without the step's status
+      if (threads_.index == 0) failed_at = uint8_t(emitted_.failed ? emitted_.length : 0);
+      return;
+    }
 
-  const bool has_window = TD_RARELY(rules.may_be_rare) && job.pool.rules[slot].rare.penalty_window;
-  const int counted = rules.penalties.any() && !has_window ? length : 0;
-  if (counted == 1) {
-    if (threads.index == 0 && countable()) count_only_token(tables, int(id), hints);
-  } else {
+    // A failed step ends in a placeholder 0. It is left out, unless the engine has put a token in its place.
+    const bool has_placeholder = job_.status ? emitted_.failed : (rules.failed_at == emitted_.length) & (last_id_ == 0);
+    const int length = emitted_.length - ((emitted_.length > 0) & has_placeholder);
+    const bool has_window = rules.may_be_rare && rules_.rare.penalty_window;
+    if (rules.penalties.any() && !has_window) count(length);
+    if (threads_.index == 0) {
+      job_.pool.positions[emitted_.slot] = position_ + length;
+      if (rules.failed_at) failed_at = 0;
+    }
+    if (TD_RARELY(rules.may_be_rare)) extend_order(job_, rules_.rare, tables_, position_, first_, length, threads_);
+  }
+
+ private:
+  TD_HOST_DEVICE bool is_countable(int64_t id) const {
+    return bool(tables_.hints) & (uint64_t(id) < uint64_t(job_.pool.vocab));
+  }
+
+  TD_HOST_DEVICE void count(int length) const {
+    if (length == 1) {
+      if (threads_.index == 0 && is_countable(emitted_.id)) count_only_token(tables_, int(emitted_.id), hints_);
+      return;
+    }
     TD_ROLLED
-    for (int i = threads.index; i < counted; i += threads.size) {
-      if (i >= threads.size) id = job.tokens[first + i];
-      if (countable()) count_token(tables, int(id));
+    for (int i = threads_.index; i < length; i += threads_.size) {
+      const int64_t id = i < threads_.size ? emitted_.id : job_.tokens[first_ + i];
+      if (is_countable(id)) count_token(tables_, int(id));
     }
   }
-  if (threads.index == 0) {
-    job.pool.positions[slot] = position + length;
-    if (rules.failed_at) job.pool.rules[slot].common.failed_at = 0;
-  }
-  if (TD_RARELY(rules.may_be_rare))
-    extend_order(job, job.pool.rules[slot].rare, tables, position, first, length, threads);
-}
+
+  const CommitJob& job_;
+  ThreadGroup threads_;
+  int64_t first_;
+  Emitted emitted_;
+  Tables tables_{};
+  uint32_t hints_ = 0;
+  int64_t position_ = 0, last_id_ = 0;
+  SlotRules rules_;
+};
 
 // For a job that commits its own results.
 TD_HOST_DEVICE CommitJob commit_of(const Job& job) {
@@ -122,11 +150,9 @@ TD_HOST_DEVICE CommitJob commit_of(const Job& job) {
 }
 
 TD_HOST_DEVICE void commit_request(const CommitJob& job, int request, ThreadGroup threads) {
-  if (job.tokens) {
-    commit_tokens(job, request, threads);
-  } else if (threads.index == 0) {
-    note_failure(job, request);
-  }
+  const PendingCommit commit(job, request, threads, read_emitted(job, request, threads));
+  threads.sync();
+  commit.apply();
 }
 
 }  // namespace tokendraw

@@ -63,6 +63,9 @@ struct Job {
   Outputs out;
   Column settings[kSettingCount];  // last, because few jobs read the rare ones at its end
 
+  // Whether a row's values may differ from its logits.
+  TD_HOST_DEVICE bool may_edit() const { return mask.data || batch.slots || options.has_rare_columns; }
+
   // Whether the whole kept set matters, or only the token drawn from it.
   TD_HOST_DEVICE bool needs_kept_set() const { return out.logprob || out.kept_count || out.probs; }
 };

@@ -66,9 +66,8 @@ struct KeptTokens {
   }
 
   TD_HOST_DEVICE Weighing weigh() const {
-    constexpr float kDeepest = 64;  // deeper tokens have no mass, but their depth may be infinite
     const Totals totals = sum([scale = scale](float x) {
-      const float weight = scale.weight(x);
+      const float weight = scale.weight(x);  // the depth may be infinite
       return Amounts{to_mass(weight), to_mass(weight * lesser(depth_of(scale, x), kDeepest))};
     });
     return {totals.first, to_weight(totals.first), to_weight(totals.second) / to_weight(totals.first)};

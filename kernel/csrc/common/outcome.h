@@ -16,6 +16,10 @@ struct Outcome {
     return failure(presence == Presence::kInvalid ? Status::kBadSetting : Status::kOk);
   }
 
+  // A failed row emits a placeholder, and an absent one nothing.
+  TD_HOST_DEVICE int length() const { return token >= 0 || status != Status::kOk; }
+  TD_HOST_DEVICE int emitted() const { return greater(token, 0); }
+
   // In one word, as a verified row leaves it in its cell for `accept`: the token, or minus the status.
   TD_HOST_DEVICE int32_t packed() const { return token >= 0 ? token : -int(status); }
 };
@@ -37,8 +41,8 @@ TD_HOST_DEVICE void write_outcome(const Job& job, ThreadGroup threads, int reque
   if (kMayHaveDetails && TD_RARELY(outcome.token < 0)) blank_details(job, threads, request);
   if (threads.index != 0) return;
   job.out.status[request] = int(outcome.status);
-  if (job.out.tokens) job.out.tokens[cell] = greater(outcome.token, 0);
-  if (job.out.accept_length) job.out.accept_length[request] = outcome.token >= 0 || outcome.status != Status::kOk;
+  if (job.out.tokens) job.out.tokens[cell] = outcome.emitted();
+  if (job.out.accept_length) job.out.accept_length[request] = outcome.length();
 }
 
 }  // namespace tokendraw

@@ -1,4 +1,4 @@
-// The threads that share a piece of work in common/: one on the CPU, a CTA on the GPU.
+// The threads that share a piece of work in common/: one on the CPU, and a warp or a CTA on the GPU.
 #pragma once
 
 #include "common/bits.h"
@@ -12,7 +12,7 @@ struct ThreadGroup {
 
   TD_HOST_DEVICE void sync() const {
 #ifdef __CUDA_ARCH__
-    __syncthreads();
+    size > warpSize ? __syncthreads() : __syncwarp();
 #endif
   }
 };

@@ -19,8 +19,8 @@ struct Launch {
   int64_t workspace_bytes;
 };
 
-// Returns 0 once launched. If the chunk arrays fit neither shared memory nor the workspace, it launches nothing
-// and returns the bytes that it needs.
+// Returns 0 once launched. If the chunk arrays or the scored ids fit neither shared memory nor the workspace, it
+// launches nothing and returns the bytes that it needs.
 int64_t run(const Job& job, const Launch& launch);
 void commit(const CommitJob& job, const Launch& launch);
 void install(const InstallJob& job, const Launch& launch);

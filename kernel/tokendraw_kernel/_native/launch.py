@@ -36,6 +36,6 @@ def run(
         return _C.run_on_cpu(call, settings, outputs, torch.get_num_threads())
     stream = torch._C._cuda_getCurrentRawStream(device)  # several microseconds less than `torch.cuda.current_stream`
     if needed := _C.run_on_gpu(call, settings, outputs, device, stream, overlap, workspace):
-        # Only a huge vocabulary, on a GPU without large clusters, outgrows shared memory.
+        # Shared memory is outgrown by many scored ids, or a huge vocabulary on a GPU without large clusters.
         workspace = call.logits.new_empty(needed, dtype=torch.uint8)
         _C.run_on_gpu(call, settings, outputs, device, stream, overlap, workspace)

@@ -117,8 +117,8 @@ def score(
     """
     logits = checks.logits(logits, (1, 2), "[rows, width] or [width]")
     options = checks.options(filter_order, logprobs_mode, 0 if logprobs is None else logprobs, max_kept=None)
-    ids = checks.integers("token_ids", token_ids, None, logits.device)
     one_row = logits.dim() == 1
+    ids = checks.scored_ids(token_ids, one_row, logits.device)
     if one_row:
         ids = ids.reshape(1, ids.numel())
     elif ids.dim() not in (1, 2) or ids.shape[0] != logits.shape[0]:

@@ -43,9 +43,7 @@ TD_DEVICE int draw(View view, Histogram& histogram, TokenList& list, const Noise
     return ranked_id(
         view.cluster.template reduce_in_cta<Max>({race_in_list(view, list, cut.listed, cut.floor), 0}).wide);
   }
-  for (auto bounder = NoiseBounder::start(bounds, row.noise, view.share, true); !has_bounds && !bounder.done();) {
-    bounder.step();
-  }
+  NoiseBounder::start(bounds, row.noise, view.share, !has_bounds).finish();
   // The winner's score grows with the kept mass, of which only top-p gives a floor.
   const bool only_top_p = !row.top_k && row.min_p == 0.0f;
   const Mass known_mass = !row.filtered ? whole_mass : only_top_p && !kSettled ? cut.mass_limit : cut.kept_mass;

@@ -45,6 +45,10 @@ struct NoiseBounder {
         noise_bound(a.x) | noise_bound(a.z) << 8 | noise_bound(b.x) << 16 | noise_bound(b.z) << 24;
     next_quad += kThreads;
   }
+
+  TD_DEVICE void finish() {
+    while (!done()) step();
+  }
 };
 
 }  // namespace tokendraw::cuda

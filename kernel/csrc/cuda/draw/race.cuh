@@ -43,10 +43,12 @@ TD_DEVICE Ranked race_in_queue(View view, TokenList& list, NoiseBounds bounds, i
   Ranked* entries = list.entries();
   const int capacity = list.capacity;
   Ranked winner = 0;
-  read_queue(view, queued, [&](int group, const Group& x, int own) {
+  read_queue(view, queued, [&](const QueuedGroup& read) {
+    const Group& x = read.values;
+    const int group = read.group;
     uint32_t chosen = 0;
     TD_UNROLLED
-    for (int i = 0; i < kGroup; ++i) chosen |= contenders.include(x[i], bounds.of_chunk(own)) << i;
+    for (int i = 0; i < kGroup; ++i) chosen |= contenders.include(x[i], bounds.of_chunk(read.own_chunk)) << i;
     if (!chosen) return;
     int place = list.claim(__popc(chosen));
     TD_UNROLLED

@@ -15,7 +15,8 @@ class Stats {
                   bool is_listed)
       : view_(view), raw_max_(raw_max), histogram_(histogram), list_(list), listed_(listed), token_(token) {
     token_raw_ = view.reader().load_token(token);
-    token_value_ = listed > 0 && is_listed ? value_in_shortlist(list, listed, token) : processed_value(view, token);
+    token_value_ =
+        listed > 0 && is_listed ? Entries{list.entries(), listed}.value_of_token(token) : processed_value(view, token);
   }
 
   TD_DEVICE float processed(int id) const { return id == token_ ? token_value_ : processed_value(view_, id); }
@@ -24,12 +25,10 @@ class Stats {
   TD_DEVICE int count_above(bool processed, float x) const {
     const Ranked* entries = list_.entries();
     if (!lists(processed) || x < ranked_value(entries[listed_ - 1])) {
-      return tally(view_of(processed), just_above(x), false).count;
+      const View view = view_of(processed);
+      return x == view.max ? 0 : tally(view, just_above(x), false).count;
     }
-    int count = 0;
-    TD_ROLLED
-    for (int i = lane(); i < listed_; i += kWarpSize) count += ranked_value(entries[i]) > x;
-    return __reduce_add_sync(kWholeWarp, count);
+    return Entries{entries, listed_}.count_above(x);
   }
 
   TD_DEVICE Best best(bool processed, float floor, int n) {
@@ -44,12 +43,12 @@ class Stats {
     return {list_.entries(), listed_};
   }
 
- private:
   TD_DEVICE View view_of(bool processed) const {
     return View::of(view_, processed, processed ? view_.max : raw_max_,
                     processed ? view_.row.sharpness : kRawSharpness);
   }
 
+ private:
   // Whether the list holds the best of those values.
   TD_DEVICE bool lists(bool processed) const {
     return listed_ > 0 && (processed == list_is_processed_ || !view_.edited());

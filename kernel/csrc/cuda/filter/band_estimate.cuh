@@ -27,7 +27,7 @@ TD_DEVICE int take_sample(View view, Histogram& histogram, float floor, float st
   const int stride = ceil_div(view.share.chunks, kSampledChunks), queued = view.share.chunks / stride;
   if (thread() < queued) view.queue.chunks[thread()] = ChunkIndex(thread() * stride + stride / 2);
   __syncthreads();
-  read_queue(view, queued, [&](int, const Group& x, int) {
+  read_queue(view, queued, [&](const QueuedGroup& x) {
     for (float value : x.values) {
       const float bin = fminf(depth_of(view.scale, value) * (1 / step), kBins - 1);
       if (value >= floor) histogram.add(int(bin));

@@ -53,8 +53,7 @@ TD_DEVICE Edge<Total> cut_at(View view, Histogram& histogram, TokenList& scratch
     const Total excess = above + inside - limit, margin = (excess + 1023) / 1024;
     if (to - from <= spare || excess + margin < amount_of<Total>(view, value_of(from))) break;
   }
-  // The spare bits of a negative value's key are ones.
-  return {value_of(from & kSignBit ? from : from | spare), above, above + inside};
+  return {least_value_from(from, spare), above, above + inside};
 }
 
 }  // namespace tokendraw::cuda

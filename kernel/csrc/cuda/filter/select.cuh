@@ -61,6 +61,9 @@ TD_DEVICE uint32_t spare_bits(View view) {
   return View::kEditable && view.processed && (View::kAmended || view.row.tables.hints) ? 0 : kSpare;
 }
 
+// The least value that a token can have, of those from `key` up. The spare bits of a negative value's key are ones.
+TD_DEVICE float least_value_from(uint32_t key, uint32_t spare) { return value_of(key & kSignBit ? key : key | spare); }
+
 // Chunks that a bound may let in beyond those asked for, ties apart. Reading them is quicker than another round.
 constexpr int kLeastSlack = 16, kMostSlack = 96;
 

@@ -70,7 +70,9 @@ TD_DEVICE Scan begin_row(const Job& job, const Schedule& schedule, SharedStorage
     if (kFull && job.batch.slots) {
       await_earlier_kernels();
       scan.prefetch();
-      read_slot(job, with_slot(job, request), column, shared.row);
+      const Request slotted = with_slot(job, request);
+      if (lane() == 0) shared.slot = slotted.presence == Presence::kLive ? int(slotted.index) : -1;
+      read_slot(job, slotted, column, shared.row);
     } else if (lane() == 0) {
       open_without_slot(job, shared.row);
     }

@@ -7,22 +7,31 @@
 
 namespace tokendraw::cuda {
 
-// Whether another request of the batch names this one's slot, which callers must not do. By every thread.
-TD_DEVICE bool shares_slot(const Batch& batch, int request) {
-  static_assert(kMostCommittingRows <= kThreads);
-  const int other = lesser(thread(), batch.requests - 1);
-  return __syncthreads_or((other != request) & (batch.slots[other] == batch.slots[request]));
+// Whether another request of the batch names that slot, which callers must not do. By one warp.
+TD_DEVICE bool shares_slot(const Batch& batch, int request, int64_t slot) {
+  bool is_shared = false;
+  TD_UNROLLED
+  for (int first = 0; first < kMostCommittingRows; first += kWarpSize) {
+    const int other = lesser(first + lane(), batch.requests - 1);
+    is_shared |= (other != request) & (batch.slots[other] == slot);
+  }
+  return __any_sync(kWholeWarp, is_shared);
 }
 
-// A slot must not change under a row that still reads it, or its ranks might take different paths and wait for each
-// other for ever. So this waits for the row's other ranks, and leaves a shared slot as it is.
-// It comes after `deliver`. No row has to keep a register for it, since it never returns.
-[[noreturn]] inline TD_OUT_OF_LINE void commit_row(const Job& job, const SharedStorage& shared) {
-  __builtin_assume(__isShared(&shared));
-  const bool is_shared = shares_slot(job.batch, shared.request);  // after its barrier, all can read the outcome
-  if (shared.cluster.ranks > 1) cluster_sync();
-  if (shared.cluster.rank == 0 && !is_shared) commit_request(commit_of(job), shared.request, whole_cta());
-  exit_thread();
+// After `deliver`. A slot must not change under a row that still reads it, or its ranks might take different paths and
+// wait for each other for ever. So this waits for the row's other ranks, and leaves a shared slot as it is.
+TD_DEVICE void commit_row(const Job& job, const SharedStorage& shared, Outcome outcome) {
+  constexpr int kCommittingWarp = kWarps / 2;  // it seldom has a list to write, so it reads the slot meanwhile
+  const CommitJob commit_job = commit_of(job);
+  const int request = shared.request;
+  const bool commits = shared.share.rank == 0 && uniform_warp() == kCommittingWarp;
+  const int64_t slot = commits ? shared.slot : -1;
+  const Emitted emitted{slot, outcome.emitted(), outcome.length(), outcome.status != Status::kOk};
+  const PendingCommit commit(commit_job, request, {lane(), kWarpSize}, emitted);
+  const bool may_commit = commits && !shares_slot(job.batch, request, slot);
+  __syncthreads();
+  if (shared.share.ranks > 1) cluster_sync();
+  if (may_commit) commit.apply();
 }
 
 }  // namespace tokendraw::cuda

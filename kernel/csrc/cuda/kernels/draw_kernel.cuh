@@ -36,14 +36,13 @@ __global__ void __launch_bounds__(kThreads, kCtasPerSm)
     outcome = draw_token<kLevel == Level::kEdited>(job, scan, shared);
   }
   deliver<kDetailed>(job, shared, outcome);
-  if (kLevel != Level::kPlain && committer_of(job) == Committer::kRows) commit_row(job, shared);
+  if (kLevel != Level::kPlain && committer_of(job) == Committer::kRows) commit_row(job, shared, outcome);
 }
 
 template <class Reader>
 RowKernel draw_kernel_at_level(const Job& job) {
   if (job.task == Task::kScore || job.needs_kept_set()) return draw_kernel<Reader, Level::kDetailed>;
-  const bool is_edited = job.mask.data || job.batch.slots || job.options.has_rare_columns;
-  return is_edited ? draw_kernel<Reader, Level::kEdited> : draw_kernel<Reader, Level::kPlain>;
+  return job.may_edit() ? draw_kernel<Reader, Level::kEdited> : draw_kernel<Reader, Level::kPlain>;
 }
 
 template <Dtype kDtype>

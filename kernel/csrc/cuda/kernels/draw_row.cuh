@@ -1,8 +1,11 @@
 // One row on the GPU, from logits to results: scan, filter, draw and report. Start reading here. Every thread of the
-// cluster runs all of it and arrives at the same outcome.
+// cluster takes the same route, and rank 0 delivers the outcome.
 #pragma once
 
+#include "cuda/kernels/listed_row.cuh"
 #include "cuda/kernels/rare_row.cuh"
+#include "cuda/kernels/unfiltered_row.cuh"
+#include "cuda/kernels/wide_row.cuh"
 #include "cuda/scan/full_scan.cuh"
 #include "cuda/scan/plain_scan.cuh"
 
@@ -57,6 +60,30 @@ TD_DEVICE Outcome draw_token(const Job& job, PlainScan<Reader>& scan, SharedStor
   return {Status::kOk, token};
 }
 
+// Takes the shortest of four routes, which all give the same results.
+template <class View>
+TD_DEVICE int filter_draw_and_report(const Job& job, View view, SharedStorage& shared, Peak peak) {
+  const SharedRow& row = shared.row;
+  if (wants_only_unfiltered_logprob(job, row)) return draw_and_report_unfiltered(job, view, shared, peak);
+
+  const RowMass mass = has_sums(row) ? row_mass</*kWithFaint=*/true>(view) : RowMass{};
+  Cut cut{row.greedy ? view.max : LogitScale::kLowest};
+  if (!row.greedy && row.filtered) {
+    const Extras extras{/*raws=*/row.edited && row.reports.has_logprobs(), /*longlist=*/true};
+    Attempt attempt = try_shortlist</*kExact=*/true>(view, shared.histogram, shared.list, mass, extras);
+    if (shortlist_is_enough(job, row, attempt)) {
+      return draw_and_report_from_list(job, view, shared, peak, mass.whole, attempt);
+    }
+    if (attempt.longlist.own != kNoList) {
+      try_longlist(view, shared.histogram, shared.list, mass.whole, attempt);
+      const int token = draw_and_report_from_longlist(job, view, shared, peak, mass.whole, attempt);
+      if (token != kNoToken) return token;
+    }
+    cut = finish_cut</*kExact=*/true>(view, shared.histogram, shared.list, mass, attempt);
+  }
+  return draw_and_report(job, view, shared, peak, {cut, mass.whole});
+}
+
 // For a job that wants logprobs or kept sets, or scores given tokens.
 template <class Reader>
 TD_DEVICE Outcome draw_with_details(const Job& job, FullScan<Reader>& scan, SharedStorage& shared) {
@@ -73,7 +100,7 @@ TD_DEVICE Outcome draw_with_details(const Job& job, FullScan<Reader>& scan, Shar
   if (TD_RARELY(!peak.is_finite())) return Outcome::failure(Status::kNonFinite);
   if (TD_RARELY(peak.is_empty())) return Outcome::failure(Status::kEmpty);
   const View view = View::of(shared.scanned_row(), true, peak.max, row.sharpness);
-  return {Status::kOk, draw_and_report(job, view, shared, peak, filter_exactly(view, shared))};
+  return {Status::kOk, filter_draw_and_report(job, view, shared, peak)};
 }
 
 }  // namespace tokendraw::cuda

@@ -36,7 +36,9 @@ TD_DEVICE void run_late_filters(View view, SharedStorage& shared, Peak& peak, Cu
   SharedRow& row = shared.row;
   if (cut.listed == kNoList && row.filtered) {
     __syncthreads();  // a list that did not fit has been released
-    cut.listed = collect(view, shared.list, cut.floor, {kMostListedChunks, INT32_MAX, row.reports.any()});
+    cut.listed =
+        collect(view, shared.histogram, shared.list, cut.floor, {kMostListedChunks, INT32_MAX, row.reports.any()})
+            .count;
     __syncthreads();
   }
   if (!row.is_rare) return;
@@ -96,8 +98,9 @@ template <Dtype kDtype, bool kDetailed>
 [[noreturn]] TD_OUT_OF_LINE void finish_rare_row(const Job& job, SharedStorage& shared, Peak peak) {
   __builtin_assume(__isShared(&shared));
   if (uniform_warp() == kWarps - 1) fetch_into_cache(job);  // here it is read as global memory is
-  deliver<kDetailed>(job, shared, draw_rare_row<kDtype, kDetailed>(job, shared, peak));
-  if (committer_of(job) == Committer::kRows) commit_row(job, shared);
+  const Outcome outcome = draw_rare_row<kDtype, kDetailed>(job, shared, peak);
+  deliver<kDetailed>(job, shared, outcome);
+  if (committer_of(job) == Committer::kRows) commit_row(job, shared, outcome);
   exit_thread();
 }
 

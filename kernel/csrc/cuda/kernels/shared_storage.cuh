@@ -17,7 +17,7 @@ TD_DEVICE int request_of(const Schedule& schedule) {
 }
 
 TD_DEVICE Share share_of(const Schedule& schedule) {
-  return {schedule.cluster, int(blockIdx.x % uint32_t(schedule.cluster)), schedule.chunks};
+  return {schedule.cluster, int(blockIdx.x % uint32_t(schedule.cluster)), schedule.arrays.chunks};
 }
 
 TD_DEVICE uint32_t place_in_grid() { return blockIdx.y * gridDim.x + blockIdx.x; }
@@ -26,6 +26,7 @@ struct SharedStorage {
   alignas(8) Presence presence;
   int follows_rejection;  // a word, so that one load reads both
   int request;
+  int slot;  // or -1 if it is not live. Only a job with slots sets it.
   SharedRow row;
   Share share;
   Summaries summaries;
@@ -35,11 +36,12 @@ struct SharedStorage {
   Histogram histogram;
   Cluster cluster;
   LateSum raw_mass;
+  Ranked* scored;  // room to rank scored ids in
 
   // By every thread. It sets up all but the row and its presence, as launch/layout.h lays them out.
   TD_DEVICE void init(const Schedule& schedule, bool with_raw) {
     histogram.init();
-    if (thread() == 0) lay_out(schedule, {schedule.chunks, with_raw});
+    if (thread() == 0) lay_out(schedule);
     if (thread() == kWarpSize && with_raw) raw_mass.init();
     __syncthreads();
     if (schedule.cluster > 1) cluster_sync();  // nobody sends to an mbarrier that is not there yet
@@ -48,10 +50,13 @@ struct SharedStorage {
   TD_DEVICE ScannedRow scanned_row() { return {row, share, summaries, queue, cluster}; }
 
  private:
-  TD_DEVICE void lay_out(const Schedule& schedule, ChunkArrays arrays) {
+  TD_DEVICE void lay_out(const Schedule& schedule) {
+    const ChunkArrays arrays = schedule.arrays;
     const int list_offset = inbox_bytes(schedule.cluster);
-    char* base = schedule.spill ? schedule.spill + int64_t(place_in_grid()) * arrays.bytes()
-                                : dynamic_shared() + list_offset + list_bytes(schedule.capacity);
+    char* workspace = schedule.workspace + place_in_grid() * schedule.workspace_bytes();
+    char* base = schedule.spills ? workspace : dynamic_shared() + list_offset + list_bytes(schedule.capacity);
+    scored = reinterpret_cast<Ranked*>(schedule.scored_bytes ? workspace + schedule.spilled_bytes()
+                                                             : dynamic_shared() + list_offset);
     const auto summary = [&](bool processed) {
       return Summary{reinterpret_cast<float*>(base + arrays.maxima(processed)),
                      reinterpret_cast<float*>(base + arrays.sums(processed))};

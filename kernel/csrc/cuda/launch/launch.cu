@@ -102,7 +102,7 @@ int64_t run(const Job& job, const Launch& launch) {
   }
   for_each_launch(job, gpu, launch.cluster, [&](Plan part) {
     if (part.spill_bytes) {
-      part.schedule.spill = launch.workspace + -reinterpret_cast<uintptr_t>(launch.workspace) % kWorkspaceAlignment;
+      part.schedule.workspace = launch.workspace + -reinterpret_cast<uintptr_t>(launch.workspace) % kWorkspaceAlignment;
     }
     if (part.schedule.skips_rejected) {
       int32_t* tokens = job.out.tokens + int64_t(part.schedule.first_request) * job.batch.columns;

@@ -39,18 +39,23 @@ using NoiseBound = uint8_t;
 static_assert(kMaxVocabSize / kChunk <= 1 << 8 * sizeof(ChunkIndex));
 
 struct ChunkArrays {
-  int chunks;
-  bool with_raw;  // raw logprobs need the maxima and sums from before the edits as well
+  int chunks;  // per CTA, the last tile's padding included
+  // Raw logprobs need the sums at temperature 1 as well and, if there may be edits, the maxima from before them.
+  bool has_raw_sums, has_raw_maxima;
 
-  TD_HOST_DEVICE int maxima(bool processed) const { return !processed && with_raw ? 2 * floats() : 0; }
-  TD_HOST_DEVICE int sums(bool processed) const { return maxima(processed) + floats(); }
-  TD_HOST_DEVICE int queue() const { return sums(false) + floats(); }
+  TD_HOST_DEVICE int maxima(bool processed) const { return !processed && has_raw_maxima ? 3 * floats() : 0; }
+  TD_HOST_DEVICE int sums(bool processed) const { return !processed && has_raw_sums ? 2 * floats() : floats(); }
+  TD_HOST_DEVICE int queue() const { return (2 + has_raw_sums + has_raw_maxima) * floats(); }
   TD_HOST_DEVICE int noise_bounds() const { return queue() + chunks * int(sizeof(ChunkIndex)); }
   TD_HOST_DEVICE int bytes() const { return noise_bounds() + chunks * int(sizeof(NoiseBound)); }
 
  private:
   TD_HOST_DEVICE int floats() const { return chunks * int(sizeof(float)); }
 };
+
+// Scored ids are sorted in the token list, or else in the workspace. They are padded so that each thread has as many.
+TD_HOST_DEVICE int padded_scores(int ids) { return ceil_div(ids, kThreads) * kThreads; }
+inline int64_t scored_bytes(int ids) { return 2 * int64_t(padded_scores(ids)) * sizeof(Ranked); }
 
 constexpr int kWorkspaceAlignment = 16;  // maxima are read four at a time
 
@@ -70,19 +75,26 @@ struct MarksLayout {
 
 // What a kernel is told about its launch.
 struct Schedule {
-  int cluster;   // CTAs per row
-  int chunks;    // per CTA, the last tile's padding included
+  int cluster;  // CTAs per row
+  ChunkArrays arrays;
   int capacity;  // of the token list
   int first_request;
   bool skips_rejected;  // verified rows look at what the rows before them drew
   int multiprocessors;
   int stagger_ns;  // how late half of the first wave starts, where only tokens are wanted
-  char* spill;     // null: the chunk arrays are in shared memory
+
+  // Each CTA's part of the workspace has what does not fit its shared memory: the chunk arrays, then the scored ids.
+  char* workspace;
+  bool spills;
+  int64_t scored_bytes;
+
+  TD_HOST_DEVICE int spilled_bytes() const { return spills ? arrays.bytes() : 0; }
+  TD_HOST_DEVICE int64_t workspace_bytes() const { return spilled_bytes() + scored_bytes; }
 };
 
 // Enough for any renormalisation of this shape, on any GPU.
 inline int64_t renorm_workspace_bytes(int64_t rows, int vocab) {
-  const ChunkArrays arrays{chunks_per_cta(greater(vocab, 1), 1), false};
+  const ChunkArrays arrays{chunks_per_cta(greater(vocab, 1), 1), false, false};
   return greater<int64_t>(rows, 1) * arrays.bytes() + kWorkspaceAlignment;
 }
 

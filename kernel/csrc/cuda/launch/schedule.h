@@ -27,9 +27,16 @@ struct Plan {
 
 // A list that is bounded by the chunks' maxima comes out up to twice as long as needed. One that overflows all the
 // same is cut exactly, so kMaxKept entries always do.
-inline int list_capacity(const Job& job) {
+inline int least_capacity(const Job& job) {
   constexpr int kStep = 1024;
   return lesser(kStep * greater(1, ceil_div(2 * job.out.widths.kept, kStep)), kMaxKept);
+}
+
+// A longlist is shared among the ranks. So where they are few, the list takes some of the bytes that are `spare`.
+inline int list_capacity(const Job& job, int cluster, int spare) {
+  constexpr int kMost = 2048;  // a nucleus of more tokens than one rank then holds is seldom listed
+  const int least = least_capacity(job), roomy = least + spare / list_bytes(kThreads) * kThreads;
+  return job.needs_kept_set() && cluster <= 2 ? greater(least, lesser(roomy, kMost)) : least;
 }
 
 // Small batches split their rows, to keep every multiprocessor busy. A cluster lies within one GPC, which has 16 to 18
@@ -40,7 +47,10 @@ inline int choose_cluster(const Job& job, const Gpu& gpu, int64_t rows) {
   if (2 * rows > gpu.wave()) return 1;
   const int gpcs = greater(gpu.multiprocessors / kLargestGpc, 1);
   const int packed = kCtasPerSm * kSmallestGpc / ceil_div(int(rows), gpcs);
-  const int room = greater(2, lesser(packed, gpu.wave() * 3 / 4 / int(rows)));
+  int room = greater(2, lesser(packed, gpu.wave() * 3 / 4 / int(rows)));
+  // After a history or with a long list, the stages take long enough to want a multiprocessor to themselves.
+  const bool is_slow = job.pool.tables.hints || job.out.widths.kept >= kThreads;
+  if (is_slow && rows > gpcs) room = lesser(room, kSmallestGpc / 2);
   // A warp has two tiles in flight, so thinner shares help only if there is much to do or the GPU is nearly empty.
   const int tiles_per_cta = job.needs_kept_set() || rows <= gpcs ? kWarps * 3 / 2 : kWarps * 2;
   return lesser(lesser(room, ceil_div(job.logits.vocab, tiles_per_cta * kTile)), gpu.max_cluster);
@@ -68,11 +78,14 @@ inline Plan plan(const Job& job, const Gpu& gpu, int forced_cluster, int first) 
   constexpr int kSpillingRows = 256;  // about a wave, so that the workspace does not grow with the batch
   constexpr int kMostRequests = (1 << 30) / kMaxCluster;  // a grid is under 2^31 CTAs wide
 
-  const int rows_per_request = job.batch.rows_per_request, capacity = list_capacity(job);
-  const auto fixed_bytes = [&](int cluster) { return inbox_bytes(cluster) + list_bytes(capacity); };
-  const auto array_bytes = [&](int cluster) {
-    return ChunkArrays{chunks_per_cta(job.logits.vocab, cluster), job.out.logprob != nullptr}.bytes();
+  const int rows_per_request = job.batch.rows_per_request;
+  const bool sorts_outside = job.task == Task::kScore && job.batch.columns > least_capacity(job);
+  const auto fixed_bytes = [&](int cluster) { return inbox_bytes(cluster) + list_bytes(least_capacity(job)); };
+  const auto arrays = [&](int cluster) {
+    const bool has_logprobs = job.out.logprob;
+    return ChunkArrays{chunks_per_cta(job.logits.vocab, cluster), has_logprobs, has_logprobs && job.may_edit()};
   };
+  const auto array_bytes = [&](int cluster) { return arrays(cluster).bytes(); };
   // Two CTAs should fit a multiprocessor, so that one's later stages overlap the other's scan.
   const int half = gpu.max_shared / 2 - kStaticSharedBytes;
   const auto two_fit = [&](int cluster) { return fixed_bytes(cluster) + array_bytes(cluster) <= half; };
@@ -84,21 +97,25 @@ inline Plan plan(const Job& job, const Gpu& gpu, int forced_cluster, int first) 
 
   int requests = job.batch.requests - first, cluster = lesser(forced_cluster, gpu.max_cluster);
   if (!cluster) {
-    const int least = choose_cluster(job, gpu, int64_t(requests) * rows_per_request);
+    // Every rank would sort all the ids, in a workspace of its own.
+    const int least = sorts_outside ? 1 : choose_cluster(job, gpu, int64_t(requests) * rows_per_request);
     cluster = grown_until(two_fit, least);
     if (!two_fit(cluster)) cluster = grown_until(one_fits, least);
-    if (cluster == 1) requests = without_stragglers(job, gpu, requests);
+    if (cluster == 1 && !sorts_outside) requests = without_stragglers(job, gpu, requests);
   }
   const bool spills = !one_fits(cluster);
-  requests = lesser(requests, spills ? kSpillingRows / rows_per_request : kMostRequests);
+  const int capacity = list_capacity(job, cluster, half - fixed_bytes(cluster) - array_bytes(cluster));
+  requests = lesser(requests, spills || sorts_outside ? kSpillingRows / rows_per_request : kMostRequests);
   const int64_t rows = int64_t(requests) * rows_per_request;
 
   Plan part{};
   part.requests = requests;
-  part.shared_bytes = fixed_bytes(cluster) + (spills ? 0 : array_bytes(cluster));
-  part.spill_bytes = spills ? rows * cluster * array_bytes(cluster) : 0;
+  part.shared_bytes = inbox_bytes(cluster) + list_bytes(capacity) + (spills ? 0 : array_bytes(cluster));
   part.schedule.cluster = cluster;
-  part.schedule.chunks = chunks_per_cta(job.logits.vocab, cluster);
+  part.schedule.arrays = arrays(cluster);
+  part.schedule.spills = spills;
+  part.schedule.scored_bytes = sorts_outside ? scored_bytes(job.batch.columns) : 0;
+  part.spill_bytes = rows * cluster * part.schedule.workspace_bytes();
   part.schedule.capacity = capacity;
   part.schedule.first_request = first;
   part.schedule.multiprocessors = gpu.multiprocessors;

@@ -20,6 +20,10 @@ struct Max {
   TD_DEVICE static Pair over_warp(Pair p) { return {warp_max(p.wide), __reduce_max_sync(kWholeWarp, p.narrow)}; }
 };
 
+struct MaxAndSum {
+  TD_DEVICE static Pair over_warp(Pair p) { return {warp_max(p.wide), __reduce_add_sync(kWholeWarp, p.narrow)}; }
+};
+
 struct Prefix {
   Mass before, total;
 };
@@ -54,6 +58,19 @@ class Cluster {
     return mailbox;
   }
 
+  // Every rank's `kVectors`, side by side in this CTA's mailbox.
+  template <int kVectors>
+  TD_DEVICE const uint4* all_gather(const uint4* own) {
+    const int size = ranks, own_rank = rank;
+    return exchange(size * kVectors * sizeof(uint4), [&](MBarrier& mbarrier, uint4* mailbox) {
+      const int i = thread() % kVectors;
+      TD_ROLLED
+      for (int to = thread() / kVectors; to < size; to += kThreads / kVectors) {
+        mbarrier.send(to, mailbox + own_rank * kVectors + i, own[i]);
+      }
+    });
+  }
+
   template <class Op>
   TD_DEVICE Pair reduce(Pair mine) {
     return reduce_over<Op>(ranks, mine);
@@ -62,6 +79,29 @@ class Cluster {
   template <class Op>
   TD_DEVICE Pair reduce_in_cta(Pair mine) {
     return reduce_over<Op>(1, mine);
+  }
+
+  // Two reductions for the price of one barrier. Another must come before the next.
+  TD_DEVICE void sum_and_max_in_cta(Pair& sum, uint64_t& max) {
+    sum = Sum::over_warp(sum), max = warp_max(max);
+    if (lane() == 0) partials_[kInCta][warp()] = sum, partials_[kInCta + 1][warp()].wide = max;
+    __syncthreads();
+    sum = Sum::over_warp(lane() < kWarps ? partials_[kInCta][lane()] : Pair{});
+    max = warp_max(partials_[kInCta + 1][lane() % kWarps].wide);
+  }
+
+  // Replaces a word for each thread by its sum over the ranks. A barrier must come after the words were written.
+  TD_DEVICE void add_up(uint32_t* words) {
+    constexpr int kVectors = kThreads * sizeof(uint32_t) / sizeof(uint4);
+    static_assert(kVectors * sizeof(uint4) <= kMessageBytes);
+    if (ranks == 1) return;
+    const uint32_t* all = reinterpret_cast<const uint32_t*>(all_gather<kVectors>(reinterpret_cast<uint4*>(words)));
+    uint32_t sum = 0;
+#pragma unroll 4
+    for (int from = 0; from < ranks; ++from) sum += all[from * kThreads + thread()];
+    __syncthreads();  // every word has been sent
+    words[thread()] = sum;
+    __syncthreads();
   }
 
   // A barrier must come before the next reduction.
@@ -101,7 +141,7 @@ class Cluster {
   static constexpr int kInCta = 2;
   uint32_t rounds_;
   MBarrier mbarriers_[2];
-  Pair partials_[3][kWarps];  // for even rounds, odd rounds, and reductions within the CTA
+  Pair partials_[4][kWarps];  // for even rounds, odd rounds, and two reductions within the CTA
 };
 
 }  // namespace tokendraw::cuda

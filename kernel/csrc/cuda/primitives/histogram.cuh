@@ -55,9 +55,12 @@ struct GatheredBins {
 class Histogram {
  public:
   // By every thread.
-  TD_DEVICE void init() {
-    static_assert(2 * kBins <= kThreads);
-    if (thread() < 2 * kBins) words_[thread()] = 0;
+  TD_DEVICE void init() { words_[thread()] = 0; }
+
+  // One for each thread, all 0. `clear<Mass>` takes them back.
+  TD_DEVICE int* lend_counters() {
+    static_assert(2 * kBins == kThreads);
+    return reinterpret_cast<int*>(words_);
   }
 
   // One to a count.
@@ -72,20 +75,10 @@ class Histogram {
 
   template <class Total>
   TD_DEVICE GatheredBins<Total> gather(Cluster& cluster) {
-    constexpr int kVectors = GatheredBins<Total>::kVectors;
-    const int ranks = cluster.ranks, rank = cluster.rank;
-    if (ranks == 1) {
-      __syncthreads();
-      return {vectors(), 1};
-    }
-    const auto post = [&](MBarrier& mbarrier, uint4* mailbox) {
-      const int i = thread() % kVectors;
-      TD_ROLLED
-      for (int to = thread() / kVectors; to < ranks; to += kThreads / kVectors) {
-        mbarrier.send(to, mailbox + rank * kVectors + i, vectors()[i]);
-      }
-    };
-    return {cluster.exchange(ranks * kVectors * sizeof(uint4), post), ranks};
+    const int ranks = cluster.ranks;
+    if (ranks > 1) return {cluster.all_gather<GatheredBins<Total>::kVectors>(vectors()), ranks};
+    __syncthreads();
+    return {vectors(), 1};
   }
 
   // A barrier must come before it is filled again.

@@ -79,6 +79,18 @@ TD_DEVICE float quick_sqrt(float x) {
   return x;
 }
 
+// One instruction, where the compiler would select and then compare.
+TD_DEVICE float max_if(uint32_t condition, float max, float x) {
+  asm("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p max.f32 %0, %0, %1; }" : "+f"(max) : "f"(x), "r"(condition));
+  return max;
+}
+
+// Likewise, it adds 1 if a < b.
+TD_DEVICE int add_if_less(int count, uint64_t a, uint64_t b) {
+  asm("{ .reg .pred p; setp.lt.u64 p, %1, %2; @p add.s32 %0, %0, 1; }" : "+r"(count) : "l"(a), "l"(b));
+  return count;
+}
+
 // Maxima that are NaN if either side is.
 TD_DEVICE float max_or_nan(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

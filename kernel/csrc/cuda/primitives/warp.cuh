@@ -22,9 +22,6 @@ TD_DEVICE int uniform_warp() { return __shfl_sync(kWholeWarp, warp(), 0); }
 // In a kernel of kThreads.
 TD_DEVICE ThreadGroup whole_cta() { return {thread(), kThreads}; }
 
-// Keeps the lanes that are here together on one side of a branch, where they would otherwise take both in turn.
-TD_DEVICE bool for_any_lane(bool condition) { return __any_sync(__activemask(), condition); }
-
 // The hardware reduces 32 bits at a time: first the high words, then the low words of the lanes that tie.
 TD_DEVICE uint64_t warp_max(uint64_t x) {
   const uint32_t high = __reduce_max_sync(kWholeWarp, uint32_t(x >> 32));

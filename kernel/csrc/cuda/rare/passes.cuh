@@ -81,7 +81,7 @@ struct Passes {
       for (int i = 0; i < kQuad; ++i) chosen |= uint32_t(maxima[i] >= kept.floor && matters(maxima[i])) << i;
       return chosen;
     });
-    read_queue(view, queued, [&](int, const Group& x, int) {
+    read_queue(view, queued, [&](const QueuedGroup& x) {
       for (float value : x.values) {
         if (kept.contains(value)) visit(value);
       }

@@ -27,12 +27,12 @@ TD_OUT_OF_LINE Peak rescan(ScannedRow scanned, float raw_max, bool with_sums) {
   const View view = View::of(scanned.in_shared_memory(), true, 0.0f, 0.0f);
   const Summary summary = view.summary();
   __syncthreads();
-  read_queue(view, queue_chunks_from(view, kStale), [&](int, const Group& x, int own) {
+  read_queue(view, queue_chunks_from(view, kStale), [&](const QueuedGroup& x) {
     const uint32_t chunk_lanes = ((1u << kGroupsPerChunk) - 1) << (lane() & -kGroupsPerChunk);
-    const float max = chunk_max<kGroupsPerChunk>(max_of(x), chunk_lanes);
+    const float max = chunk_max<kGroupsPerChunk>(max_of(x.values), chunk_lanes);
     const LogitScale scale = LogitScale::at(max, view.row.sharpness);
-    const float sum = with_sums ? chunk_sum<kGroupsPerChunk>(sum_of(x, scale), chunk_lanes) : 0.0f;
-    if (lane() % kGroupsPerChunk == 0) summary.maxima[own] = max, summary.sums[own] = sum;
+    const float sum = with_sums ? chunk_sum<kGroupsPerChunk>(sum_of(x.values, scale), chunk_lanes) : 0.0f;
+    if (lane() % kGroupsPerChunk == 0) summary.maxima[x.own_chunk] = max, summary.sums[x.own_chunk] = sum;
   });
   Peak peak{-kInfinity, raw_max};
   for_each_quad(view, [&](int quad, const float (&maxima)[kQuad]) {

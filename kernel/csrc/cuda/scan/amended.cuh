@@ -16,9 +16,10 @@ TD_OUT_OF_LINE Group load_amended(const SharedRow& row, int group, bool processe
   const Edits edits = editor.load(group);
   const bool has_marks = row.marked_chunks.may_have(chunk_of_group(group)) && group * kGroup < row.vocab;
   uint64_t marks = has_marks ? load_from_l2(reinterpret_cast<const uint64_t*>(row.marks.by_token) + group) : 0;
-  Packed<kDtype> packed[1];
-  Reader<kDtype, false>{row.data, row.vocab}.template load_every<1>(group, packed);
-  const Group raw = packed[0].unpack();
+  const Reader<kDtype, false> reader{row.data, row.vocab};
+  typename Reader<kDtype, false>::Loading loading[1];
+  reader.template load_every<1>(group, loading);
+  const Group raw = reader.arrived(loading[0]).unpack();
   if (!processed) return raw;
 
   Group x = editor.apply(edits, raw, group);

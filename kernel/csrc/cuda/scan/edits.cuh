@@ -9,35 +9,40 @@ namespace tokendraw::cuda {
 // Sets of a group's tokens are laid out like its hints, so that they can be worked out from those all at once.
 TD_DEVICE uint32_t token_bit(int place) { return 1u << kHintBits * place; }
 
+TD_DEVICE uint32_t special_hints(uint32_t hints) {
+  static_assert(kHintBanned == 0b1110 && kHintSeeEntry == 0b1111);
+  return hints >> 1 & hints >> 2 & hints >> 3 & kEachHint;
+}
+
 // There is no branch per token, so a long history costs about what a short one does. Only the tokens in `one_by_one` go
 // through `Row::edit`: drafts, to which this adds those with a bias or a passing ban, and overflows.
 TD_DEVICE Group apply_history(const SharedRow& row, const Group& x, int group, uint32_t hints, uint32_t one_by_one) {
-  static_assert(kHintBanned == 0b1110 && kHintSeeEntry == 0b1111);
-  const uint32_t special = hints >> 1 & hints >> 2 & hints >> 3 & kEachHint;
-  const uint32_t banned = special & ~hints, see_entry = special & hints;
+  const uint32_t special = special_hints(hints), banned = special & ~hints, see_entry = special & hints;
 
-  // What the hints say, which is nearly always all.
+  // The hints nearly always say all. An entry has a greater count, or a flag.
   const Penalties penalties = row.penalties;
-  Group edited;
-  float trouble = 0;  // NaN once any result is not finite, and so may have had to saturate
+  Deduction deductions[kGroup];
   TD_UNROLLED
-  for (int i = 0; i < kGroup; ++i) {
-    const uint32_t hint = hint_at(hints, i);
-    edited[i] = row.deductions[hint].from(hint ? penalties.discourage(x[i]) : x[i]);
-    trouble = fmaf(edited[i], 0.0f, trouble);
-  }
-  if (!TD_RARELY(special | one_by_one | (trouble != 0))) return edited;
-
-  if (see_entry) {  // a great count, or a flag
+  for (int i = 0; i < kGroup; ++i) deductions[i] = row.deductions[hint_at(hints, i)];
+  if (TD_RARELY(see_entry)) {
     const uint4* table = reinterpret_cast<const uint4*>(row.tables.entries) + 2 * group;
     const uint4 low = load_global(table), high = load_global(table + 1);
     const uint32_t entries[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
     TD_UNROLLED
     for (int i = 0; i < kGroup; ++i) {
-      one_by_one |= entries[i] & (kBannedFirst | kStop | kBiased) ? token_bit(i) : 0;
-      edited[i] = entries[i] ? penalties.deduction(entries[i] / kOneOutput).from(penalties.discourage(x[i])) : x[i];
+      one_by_one |= entries[i] > kHistoryBits ? token_bit(i) & see_entry : 0;
+      deductions[i] = penalties.deduction(entries[i] / kOneOutput);
     }
   }
+  Group edited;
+  float trouble = 0;  // NaN once any result is not finite, and so may have had to saturate
+  TD_UNROLLED
+  for (int i = 0; i < kGroup; ++i) {
+    edited[i] = deductions[i].from(hint_at(hints, i) ? penalties.discourage(x[i]) : x[i]);
+    trouble = fmaf(edited[i], 0.0f, trouble);
+  }
+  if (!TD_RARELY(banned | one_by_one | (trouble != 0))) return edited;
+
   TD_UNROLLED
   for (int i = 0; i < kGroup; ++i) {
     const bool out = (banned >> kHintBits * i & 1) | (x[i] == -kInfinity);
@@ -58,6 +63,34 @@ TD_DEVICE Group apply_history(const SharedRow& row, const Group& x, int group, u
 struct Edits {
   uint32_t allowed, hints;
 };
+
+// Whether some lane's two groups are too much for `edited_max`, which takes a turn for each hint and reads no entries.
+TD_DEVICE bool has_many_hints(const Edits (&edits)[2]) {
+  constexpr int kMostTurns = 3;  // `apply_history` is quicker than more
+  const auto in_use = [](uint32_t hints) { return __popc((hints | hints >> 1 | hints >> 2 | hints >> 3) & kEachHint); };
+  const uint32_t a = edits[0].hints, b = edits[1].hints;
+  if (!__any_sync(kWholeWarp, a | b)) return false;
+  return __any_sync(kWholeWarp, (in_use(a) + in_use(b) > kMostTurns) | special_hints(a) | special_hints(b));
+}
+
+// The greatest edited value of two groups from `Editor::load_two`, in a row without drafts.
+TD_DEVICE float edited_max(const SharedRow& row, const Edits (&edits)[2], const Group& a, const Group& b) {
+  uint32_t allowed = edits[0].allowed;
+  float max_a = -kInfinity, max_b = -kInfinity;
+  TD_ROLLED
+  for (uint64_t hints = uint64_t(edits[1].hints) << 32 | edits[0].hints; hints;) {
+    const int place = (63 - __clzll(hints)) / kHintBits;
+    const uint32_t hint = uint32_t(hints >> kHintBits * place);
+    const float x = place & kGroup ? pick(b.values, place) : pick(a.values, place);
+    if (allowed >> place & 1) max_a = fmaxf(max_a, edit_by_hint(row.penalties, hint, x));
+    hints ^= uint64_t(hint) << kHintBits * place, allowed &= ~(1u << place);
+  }
+  TD_UNROLLED
+  for (int i = 0; i < kGroup; ++i) max_a = max_if(allowed & 1 << i, max_a, a[i]);
+  TD_UNROLLED
+  for (int i = 0; i < kGroup; ++i) max_b = max_if(allowed & 1 << (kGroup + i), max_b, b[i]);
+  return fmaxf(max_a, max_b);
+}
 
 // The row's tables, in registers for the length of a loop.
 struct Editor {
@@ -87,7 +120,19 @@ struct Editor {
 
   TD_DEVICE Group apply(Edits edits, Group x, int group) const { return masked(edits, with_history(edits, x, group)); }
 
-  // The two halves of that. The first changes nothing in a group without hints, unless there are drafts.
+  // A loop, so that there is one copy of the history's code to fetch.
+  TD_DEVICE void apply_to_two(const Edits (&edits)[2], Group& a, Group& b, int group) const {
+    const bool has_history = edits[0].hints | edits[1].hints | draft_count;
+    TD_ROLLED
+    for (int i = 0; (i < 2) & has_history; ++i) {
+      const Group edited = with_history(i ? edits[1] : edits[0], a, group + i);
+      a = b, b = edited;
+    }
+    a = masked(edits[0], a), b = masked(edits[1], b);
+  }
+
+ private:
+  // It changes nothing in a group without hints, unless there are drafts.
   TD_DEVICE Group with_history(Edits edits, Group x, int group) const {
     uint32_t drafted = 0;
     TD_ROLLED

@@ -67,6 +67,7 @@ class FullScan {
     const bool shares_sums = !kEdited && with_raw && sharpness == kRawSharpness;
     const Summary raw = summaries[false], processed = summaries[true];
     const Editor editor = kEdited ? Editor{row} : Editor{row, nullptr, nullptr};
+    const bool needs_values = with_sums || editor.draft_count;
     const int step = kStride * share_.ranks * kGroupsPerChunk;
     Lookahead<Reader> lookahead(reader, editor, share_.row_chunk(first_), step / kGroupsPerChunk);
     for (int i = 0; i < kStepsAhead; ++i) lookahead.advance();
@@ -78,37 +79,42 @@ class FullScan {
 
     Peak peak;
     int group = group_at(first_);
-    Edits edits[2];
-    editor.load_two(group, edits);
+    Edits next_edits[2];
+    editor.load_two(group, next_edits);
     TD_ROLLED
-    for (int first = first_; first < share_.chunks; first += kStride) {
+    for (int first = first_; first < share_.chunks;) {
       lookahead.advance();
-      Group a = next_[0].unpack(), b = next_[1].unpack();
+      const Packed<Reader::kDtype> packed[] = {reader.arrived(next_[0]), reader.arrived(next_[1])};
+      Group a = packed[0].unpack(), b = packed[1].unpack();
+      const Edits edits[] = {next_edits[0], next_edits[1]};
       const int own = first + lane() / kLanesPerChunk;
       const bool records = lane() % kLanesPerChunk == 0;
       const auto sum_at = [&](LogitScale scale) {
         return chunk_sum<kLanesPerChunk>(sum_of(a, scale) + sum_of(b, scale));
       };
-      const float raw_max = chunk_max<kLanesPerChunk>(max_or_nan(next_[0].max(), next_[1].max()));
+      const float raw_max = chunk_max<kLanesPerChunk>(packed[0].max(packed[1]));
+      first = kEdited ? after_with_edits(first) : first + kStride;
+      const int next_group = kEdited ? group_at(first) : group + step;
+      editor.load_two(next_group, next_edits);
+      reader.template load_every<1>(next_group, next_);
       float max = raw_max, sum = 0.0f;
       if (with_raw) {
         sum = sum_at(LogitScale::at(raw_max, kRawSharpness));
         if (records) raw.maxima[own] = raw_max, raw.sums[own] = sum;
       }
-      if constexpr (kEdited) {
-        if (edits[0].hints | edits[1].hints | editor.draft_count) {
-          a = editor.with_history(edits[0], a, group), b = editor.with_history(edits[1], b, group + 1);
+      const bool only_maxima = kEdited && !TD_RARELY(needs_values || has_many_hints(edits));
+      if (only_maxima) {
+        max = chunk_max<kLanesPerChunk>(edited_max(row, edits, a, b));
+      } else {
+        if constexpr (kEdited) {
+          editor.apply_to_two(edits, a, b, group);
+          max = chunk_max<kLanesPerChunk>(max_or_nan(max_of(a), max_of(b)));
         }
-        a = editor.masked(edits[0], a), b = editor.masked(edits[1], b);
-        max = chunk_max<kLanesPerChunk>(max_or_nan(max_of(a), max_of(b)));
+        if (with_sums && !shares_sums) sum = sum_at(LogitScale::at(max, sharpness));
       }
-      if (with_sums && !shares_sums) sum = sum_at(LogitScale::at(max, sharpness));
       if (records) processed.maxima[own] = max, processed.sums[own] = sum;
       peak.note(max, raw_max, chunk_of_group(group));
-
-      group += step;
-      editor.load_two(group, edits);
-      reader.template load_every<1>(group, next_);
+      group = next_group;
     }
     return peak;
   }
@@ -117,12 +123,19 @@ class FullScan {
   static constexpr int kStride = kWarps * kWarpChunks;  // chunks from one of a warp's steps to its next
   static constexpr int kStepsAhead = 2;                 // their work takes about as long as a trip to memory
 
+  // The first warps start on the lowest ids, which have the most history. So if the last turn has no step for some
+  // warps, it is dealt out from the other end.
+  TD_DEVICE int after_with_edits(int first) const {
+    const int next = first + kStride;
+    return next < (share_.chunks & -kStride) ? next : next ^ (kStride - kWarpChunks);
+  }
+
   TD_DEVICE int group_at(int first) const { return share_.first_group(first) + 2 * lane(); }
 
   Reader reader_;
   Share share_;
   int first_ = uniform_warp() * kWarpChunks;
-  Packed<Reader::kDtype> next_[2];
+  typename Reader::Loading next_[2];
 };
 
 }  // namespace tokendraw::cuda

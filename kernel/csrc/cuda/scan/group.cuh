@@ -10,15 +10,26 @@ struct Group {
 
   TD_DEVICE float& operator[](int i) { return values[i]; }
   TD_DEVICE float operator[](int i) const { return values[i]; }
+  TD_DEVICE const float* begin() const { return values; }
+  TD_DEVICE const float* end() const { return values + kGroup; }
 };
 
-// Indexing with a variable would move the array from registers to memory.
+// Item `place % kCount`. Indexing with a variable would move the array from registers to memory.
+template <int kCount, class T>
+TD_DEVICE T pick_among(const T* items, int place) {
+  static_assert((kCount & (kCount - 1)) == 0);
+  if constexpr (kCount == 1) {
+    return items[0];
+  } else {
+    constexpr int kHalf = kCount / 2;
+    const T low = pick_among<kHalf>(items, place), high = pick_among<kHalf>(items + kHalf, place);
+    return place & kHalf ? high : low;
+  }
+}
+
 template <class T, int kCount>
 TD_DEVICE T pick(const T (&items)[kCount], int place) {
-  uint32_t bits = 0;
-  TD_UNROLLED
-  for (int i = 0; i < kCount; ++i) bits |= bit_cast<uint32_t>(items[i]) & -uint32_t(i == place);
-  return bit_cast<T>(bits);
+  return pick_among<kCount>(items, place);
 }
 
 // A group as it lies in memory.
@@ -30,22 +41,6 @@ struct Packed {
                                              : kDtype == Dtype::kF16 ? 0xfc00fc00
                                                                      : 0xff80ff80;
   uint32_t words[kWords];
-
-  TD_DEVICE void clear() {
-    TD_UNROLLED
-    for (int i = 0; i < kWords; ++i) words[i] = kMinusInfinity;
-  }
-
-  // From a token in the low bits of each word.
-  TD_DEVICE static Packed of(const uint32_t (&tokens)[kGroup]) {
-    Packed packed;
-    TD_UNROLLED
-    for (int i = 0; i < kWords; ++i) {
-      packed.words[i] =
-          kDtype == Dtype::kF32 ? tokens[i] : (tokens[2 * i % kGroup] & 0xffff) | tokens[(2 * i + 1) % kGroup] << 16;
-    }
-    return packed;
-  }
 
   TD_DEVICE static float2 widen(uint32_t pair) {
     if constexpr (kDtype == Dtype::kF16) return widen_float16x2(pair);
@@ -66,19 +61,25 @@ struct Packed {
     return x;
   }
 
-  TD_DEVICE float max() const {
-    if constexpr (kDtype == Dtype::kF32) {
-      float m = bit_cast<float>(words[0]);
-      TD_UNROLLED
-      for (int i = 1; i < kWords; ++i) m = max_or_nan(m, bit_cast<float>(words[i]));
-      return m;
-    } else {
-      const auto both = [](uint32_t a, uint32_t b) {
-        return kDtype == Dtype::kF16 ? max_or_nan_float16x2(a, b) : max_or_nan_bfloat16x2(a, b);
-      };
-      const float2 pair = widen(both(both(words[0], words[1]), both(words[2], words[3])));
-      return max_or_nan(pair.x, pair.y);
-    }
+  // Of all the tokens in some groups. Those of 16 bits are compared two at a time.
+  template <class... More>
+  TD_DEVICE float max(const More&... more) const {
+    uint32_t word = max_word();
+    ((word = max_of_words(word, more.max_word())), ...);
+    return kDtype == Dtype::kF32 ? bit_cast<float>(word) : max_or_nan(widen(word).x, widen(word).y);
+  }
+
+ private:
+  TD_DEVICE static uint32_t max_of_words(uint32_t a, uint32_t b) {
+    if constexpr (kDtype == Dtype::kF32) return bit_cast<uint32_t>(max_or_nan(bit_cast<float>(a), bit_cast<float>(b)));
+    return kDtype == Dtype::kF16 ? max_or_nan_float16x2(a, b) : max_or_nan_bfloat16x2(a, b);
+  }
+
+  TD_DEVICE uint32_t max_word() const {
+    uint32_t word = words[0];
+    TD_UNROLLED
+    for (int i = 1; i < kWords; ++i) word = max_of_words(word, words[i]);
+    return word;
   }
 };
 

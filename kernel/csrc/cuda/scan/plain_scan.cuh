@@ -12,14 +12,13 @@ class PlainScan {
  public:
   TD_DEVICE PlainScan(Reader reader, Share share) : reader_(reader), share_(share) {}
 
-  TD_DEVICE void prefetch(int first_run = 0) const {
-    for (int run = first_run; run < first_run + kRuns; ++run) {
+  TD_DEVICE void prefetch() const {
+    for (int run = 0; run < kRuns; ++run) {
       reader_.prefetch_group(share_.first_group(first_ + run * kRunGap) + lane() * kStrips);
     }
   }
 
   TD_DEVICE void load() {
-    if (reader_.is_skewed()) prefetch(kRuns);  // nothing is in flight while such a row is worked on
     const int gap = kRunGap * share_.ranks * kGroupsPerChunk;
     const auto offset = [gap](int i) { return i % kStrips * kWarpSize + i / kStrips * gap; };
     reader_.load(share_.first_group(first_) + lane(), offset, next_);
@@ -39,7 +38,7 @@ class PlainScan {
       chore();
       Packed<Reader::kDtype> groups[kRuns][kStrips];
       TD_UNROLLED
-      for (int i = 0; i < kRuns * kStrips; ++i) groups[i / kStrips][i % kStrips] = next_[i];
+      for (int i = 0; i < kRuns * kStrips; ++i) groups[i / kStrips][i % kStrips] = reader_.arrived(next_[i]);
       const int first = first_;
       first_ += kRuns * kRunGap;
       if (first_ < share_.chunks) load();
@@ -72,7 +71,7 @@ class PlainScan {
   Reader reader_;
   Share share_;
   int first_ = uniform_warp() * Reader::kRunChunks;
-  Packed<Reader::kDtype> next_[kRuns * kStrips];
+  typename Reader::Loading next_[kRuns * kStrips];
 };
 
 }  // namespace tokendraw::cuda

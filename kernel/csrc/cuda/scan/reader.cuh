@@ -1,4 +1,5 @@
-// Reading a row eight tokens at a time, at any alignment, without touching a byte outside it.
+// Reading a row eight tokens at a time, at any alignment. It reads nothing past the row's end, and before its start
+// only the rest of an aligned 32-bit word, which is in the same allocation.
 #pragma once
 
 #include "cuda/scan/group.cuh"
@@ -15,32 +16,58 @@ struct Reader {
   static constexpr int kWords = Packed<kDtype>::kWords, kGroupBytes = 4 * kWords, kTokenBytes = kGroupBytes / kGroup;
   // A warp reads a stretch of the row in runs, of 64 bytes a lane.
   static constexpr int kStripsPerRun = 64 / kGroupBytes, kRunChunks = kStripsPerRun * kStripChunks;
+  // A 16-bit row may start in the middle of a word. Each of its groups then reaches into one word more.
+  static constexpr int kExtraWords = !kAligned && kTokenBytes == 2;
+
+  // The words that hold a group. Nothing waits for them until `arrived`.
+  struct Loading {
+    uint32_t words[kWords + kExtraWords];
+  };
 
   const char* data;
   int vocab;
 
-  // Groups `first + offset(i)`, where the offsets rise from 0. All the loads start before any is waited for.
+  // Groups `first + offset(i)`.
   template <int kCount, class Offset>
-  TD_DEVICE void load(int first, Offset offset, Packed<kDtype> (&groups)[kCount]) const {
-    const int last = group_of(vocab - 1);
-    if (kAligned) {
-      load_vectors(first, offset, [&](int i) { return first + offset(i) < group_of(vocab); }, groups);
-    } else if (TD_RARELY(for_any_lane((first == 0 && is_skewed()) | (first + offset(kCount - 1) >= last)))) {
-      load_with_ends(first, offset, last, groups);
-    } else if (misalignment()) {
-      load_words(first, offset, [](int) { return true; }, false, groups);
+  TD_DEVICE void load(int first, Offset offset, Loading (&groups)[kCount]) const {
+    const int whole_groups = group_of(vocab - skew());  // those whose last word ends in the row
+    const char* at = data + uint32_t(first) * kGroupBytes - skew() * kTokenBytes;
+    const auto load_each = [&](auto load_group) {
+      TD_UNROLLED
+      for (int i = 0; i < kCount; ++i) {
+        if (first + offset(i) < whole_groups) load_group(at + offset(i) * kGroupBytes, groups[i].words);
+      }
+    };
+    for (Loading& group : groups) {
+      for (uint32_t& word : group.words) word = Packed<kDtype>::kMinusInfinity;
+    }
+    if (kAligned || reinterpret_cast<uintptr_t>(data) % sizeof(uint4) == 0) {
+      load_each([&](const char* from, uint32_t* words) { load_as<uint4>(from, words); });
     } else {
-      load_vectors(first, offset, [](int) { return true; }, groups);
+      load_each([&](const char* from, uint32_t* words) { load_as<uint32_t>(from, words); });
+    }
+    if constexpr (!kAligned) {
+      const int last = lesser(group_of(vocab - 1), first + offset(kCount - 1));
+      TD_ROLLED
+      for (int group = greater(whole_groups, first); TD_RARELY(group <= last); ++group) {
+        load_by_tokens(group, group - first, offset, groups);
+      }
     }
   }
 
-  // A 16-bit row that starts in the middle of a 32-bit word. `load` has to wait for its data, to shift it.
-  TD_DEVICE bool is_skewed() const { return !kAligned && kTokenBytes == 2 && misalignment() % 4; }
-
   // Groups `first`, `first + kStep` and so on.
   template <int kStep, int kCount>
-  TD_DEVICE void load_every(int first, Packed<kDtype> (&groups)[kCount]) const {
+  TD_DEVICE void load_every(int first, Loading (&groups)[kCount]) const {
     load(first, [](int i) { return kStep * i; }, groups);
+  }
+
+  TD_DEVICE Packed<kDtype> arrived(const Loading& group) const {
+    Packed<kDtype> packed;
+    TD_UNROLLED
+    for (int w = 0; w < kWords; ++w) {
+      packed.words[w] = __funnelshift_r(group.words[w], group.words[w + kExtraWords], skew() * kTokenBits);
+    }
+    return packed;
   }
 
   TD_DEVICE float load_token(int id) const {
@@ -54,77 +81,45 @@ struct Reader {
   }
 
  private:
-  TD_DEVICE uint32_t misalignment() const { return uint32_t(reinterpret_cast<uintptr_t>(data)) % 16; }
+  static constexpr int kTokenBits = 8 * kTokenBytes;
+
+  // The tokens before the row's first in its word: 0 or 1.
+  TD_DEVICE int skew() const { return kExtraWords ? int(reinterpret_cast<uintptr_t>(data) / kTokenBytes % 2) : 0; }
 
   TD_DEVICE uint32_t load_bits(int id) const {
     if constexpr (kDtype == Dtype::kF32) return load_global(reinterpret_cast<const uint32_t*>(data) + id);
     return load_global(reinterpret_cast<const uint16_t*>(data) + id);
   }
 
-  template <int kCount, class Offset, class Inside>
-  TD_DEVICE void load_vectors(int first, Offset offset, Inside inside, Packed<kDtype> (&groups)[kCount]) const {
-    const uint4* at = reinterpret_cast<const uint4*>(data + uint32_t(first) * kGroupBytes);
+  template <class Item>
+  TD_DEVICE void load_as(const char* from, uint32_t* words) const {
+    constexpr int kItemWords = sizeof(Item) / sizeof(uint32_t);
     TD_UNROLLED
-    for (int i = 0; i < kCount; ++i) groups[i].clear();
-    TD_UNROLLED
-    for (int i = 0; i < kCount; ++i) {
-      if (!inside(i)) continue;
-      TD_UNROLLED
-      for (int w = 0; w < kWords; w += 4) {
-        const uint4 v = load_global(at + offset(i) * (kWords / 4) + w / 4);
-        uint32_t* words = groups[i].words + w;
-        words[0] = v.x, words[1] = v.y, words[2] = v.z, words[3] = v.w;
-      }
+    for (int w = 0; w + kItemWords <= kWords + kExtraWords; w += kItemWords) {
+      if (w >= kWords && !skew()) continue;
+      const Item item = load_global(reinterpret_cast<const Item*>(from) + w / kItemWords);
+      memcpy(words + w, &item, sizeof(item));
     }
   }
 
-  // In a skewed row the words overhang a group by a token on each side, and are shifted into place.
-  template <int kCount, class Offset, class Inside>
-  TD_DEVICE void load_words(int first, Offset offset, Inside inside, bool overhangs_start,
-                            Packed<kDtype> (&groups)[kCount]) const {
-    const bool skewed = is_skewed();
-    const uint32_t* at = reinterpret_cast<const uint32_t*>(data + uint32_t(first) * kGroupBytes - 2 * skewed);
-    const uint32_t first_token = overhangs_start ? load_bits(0) : 0;
-    uint32_t overhang[kCount];
-    TD_UNROLLED
-    for (int i = 0; i < kCount; ++i) {
-      groups[i].clear();
-      TD_UNROLLED
-      for (int w = 0; w < kWords; ++w) {
-        if (inside(i) && (i || w || !overhangs_start)) groups[i].words[w] = load_global(at + offset(i) * kWords + w);
-      }
-      overhang[i] = inside(i) && skewed ? load_global(at + (offset(i) + 1) * kWords) : Packed<kDtype>::kMinusInfinity;
-    }
-    if (!skewed) return;
-    if (overhangs_start) groups[0].words[0] = first_token << 16;
-    TD_UNROLLED
-    for (int i = 0; i < kCount; ++i) {
-      uint32_t* words = groups[i].words;
-      TD_UNROLLED
-      for (int w = 0; w < kWords; ++w) {
-        words[w] = __funnelshift_r(words[w], w + 1 < kWords ? words[w + 1] : overhang[i], 16);
-      }
-    }
-  }
-
-  // The row's last group is read token by token.
+  // For a `group` at the row's end, if one of `groups` is that far after the first.
   template <int kCount, class Offset>
-  TD_DEVICE void load_with_ends(int first, Offset offset, int last, Packed<kDtype> (&groups)[kCount]) const {
-    bool has_last = false;
+  TD_DEVICE void load_by_tokens(int group, int gap, Offset offset, Loading (&groups)[kCount]) const {
+    constexpr int kTokensPerWord = 32 / kTokenBits;
+    bool is_wanted = false;
     TD_UNROLLED
-    for (int i = 0; i < kCount; ++i) has_last |= first + offset(i) == last;
-    uint32_t tokens[kGroup];
+    for (int i = 0; i < kCount; ++i) is_wanted |= offset(i) == gap;
+    if (!is_wanted) return;
+    Loading found{};
     TD_UNROLLED
-    for (int i = 0; i < kGroup; ++i) {
-      const int id = last * kGroup + i;
-      tokens[i] = has_last && id < vocab ? load_bits(id) : Packed<kDtype>::kMinusInfinity;
+    for (int i = 0; i < kGroup + kExtraWords; ++i) {
+      const int id = group * kGroup + i - skew();
+      const uint32_t bits = id >= 0 && id < vocab ? load_bits(id) : Packed<kDtype>::kMinusInfinity >> (32 - kTokenBits);
+      found.words[i / kTokensPerWord] |= bits << i % kTokensPerWord * kTokenBits;
     }
-    const auto inside = [&](int i) { return first + offset(i) < last; };
-    load_words(first, offset, inside, is_skewed() && first == 0 && inside(0), groups);
-    if (!TD_RARELY(has_last)) return;
     TD_UNROLLED
     for (int i = 0; i < kCount; ++i) {
-      if (first + offset(i) == last) groups[i] = Packed<kDtype>::of(tokens);
+      if (offset(i) == gap) groups[i] = found;
     }
   }
 };

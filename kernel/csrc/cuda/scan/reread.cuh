@@ -55,16 +55,26 @@ TD_DEVICE int queue_chunks(View view, Choose choose) {
   return view.queue.length;
 }
 
+// Those that reach `floor`; `with_raw`, before the edits or after.
 template <class View>
-TD_DEVICE int queue_chunks_from(View view, float floor) {
-  return queue_chunks(view, [&](int, const float (&maxima)[kQuad]) {
+TD_DEVICE int queue_chunks_from(View view, float floor, bool with_raw = false) {
+  const float4* raw_maxima = reinterpret_cast<const float4*>(view.summaries[false].maxima);
+  return queue_chunks(view, [&](int quad, const float (&maxima)[kQuad]) {
+    const float4 raw = with_raw ? raw_maxima[quad] : float4{};
+    const float raws[] = {raw.x, raw.y, raw.z, raw.w};
     uint32_t chosen = 0;
-    for (int i = 0; i < kQuad; ++i) chosen |= uint32_t(maxima[i] >= floor) << i;
+    for (int i = 0; i < kQuad; ++i) chosen |= uint32_t((maxima[i] >= floor) | (with_raw & (raws[i] >= floor))) << i;
     return chosen;
   });
 }
 
-// Calls `visit(group, values, own_chunk)` for each group of the queued chunks, and releases the queue. It loads one
+struct QueuedGroup {
+  int group, own_chunk;
+  Group values;
+  Group raw;  // not in an amended row
+};
+
+// Calls `visit(QueuedGroup)` for each group of the queued chunks, and releases the queue. It loads one
 // step ahead, and prefetches far enough ahead to cover a trip to memory.
 template <class View, class Visit>
 TD_DEVICE void read_queue(View view, int queued, Visit visit) {
@@ -85,16 +95,16 @@ TD_DEVICE void read_queue(View view, int queued, Visit visit) {
     for (int place = first_place; place < queued; place += kChunksPerStep) {
       if (place + kChunksAhead < queued) reader.prefetch_group(group_in(queue[place + kChunksAhead]));
       const int own = queue[place];
-      visit(group_in(own), load_amended<View::kDtype>(view.row, group_in(own), view.processed), own);
+      visit(QueuedGroup{group_in(own), own, load_amended<View::kDtype>(view.row, group_in(own), view.processed)});
     }
     return view.queue.release();
   }
-  Packed<View::kDtype> next[1];
+  typename View::Reader::Loading next[1];
   Edits next_edits;
   int next_own = -1;
   TD_ROLLED
   for (int place = first_place; place < queued || next_own >= 0; place += kChunksPerStep) {
-    const Packed<View::kDtype> packed = next[0];
+    const Packed<View::kDtype> packed = reader.arrived(next[0]);
     const Edits edits = next_edits;
     const int own = next_own, ahead = place + kChunksAhead;
     next_own = place < queued ? queue[place] : -1;
@@ -103,9 +113,9 @@ TD_DEVICE void read_queue(View view, int queued, Visit visit) {
       if (edited) next_edits = editor.load(group_in(next_own));
     }
     if (TD_RARELY(ahead < queued)) reader.prefetch_group(group_in(queue[ahead]));
-    if (own >= 0) {
-      visit(group_in(own), edited ? editor.apply(edits, packed.unpack(), group_in(own)) : packed.unpack(), own);
-    }
+    if (own < 0) continue;
+    const Group raw = packed.unpack();
+    visit(QueuedGroup{group_in(own), own, edited ? editor.apply(edits, raw, group_in(own)) : raw, raw});
   }
   view.queue.release();
 }
@@ -113,7 +123,7 @@ TD_DEVICE void read_queue(View view, int queued, Visit visit) {
 // Calls `visit(group, values)` for each group of the CTA's chunks that reach `floor`.
 template <class View, class Visit>
 TD_DEVICE void reread(View view, float floor, Visit visit) {
-  read_queue(view, queue_chunks_from(view, floor), [&](int group, const Group& x, int) { visit(group, x); });
+  read_queue(view, queue_chunks_from(view, floor), [&](const QueuedGroup& x) { visit(x.group, x.values); });
 }
 
 // Calls `visit(values)` for all of the CTA's groups in an unedited row, several times quicker than the queue would.
@@ -123,12 +133,12 @@ TD_DEVICE void read_all(View view, Visit visit) {
   constexpr int kStrips = Reader::kStripsPerRun, kStride = kWarps * Reader::kRunChunks;
   const Share share = view.share;
   const Reader reader = view.reader();
-  Packed<View::kDtype> next[kStrips];
+  typename Reader::Loading next[kStrips];
   TD_ROLLED
   for (int first = uniform_warp() * Reader::kRunChunks - kStride; first < share.chunks; first += kStride) {
     Packed<View::kDtype> groups[kStrips];
     TD_UNROLLED
-    for (int i = 0; i < kStrips; ++i) groups[i] = next[i];
+    for (int i = 0; i < kStrips; ++i) groups[i] = reader.arrived(next[i]);
     reader.template load_every<kWarpSize>(share.first_group(first + kStride) + lane(), next);
     reader.prefetch_group(share.first_group(first + 2 * kStride) + lane() * kStrips);
     if (first < 0) continue;  // the first turn only loads

@@ -13,14 +13,14 @@ struct RowMass {
   float faint_weight;  // of the faint chunks, roughly. It tells how wide a nucleus is.
 };
 
-// This thread's part of it.
+// This thread's part of it. The last threads go first, since other work is dealt out from the first.
 template <bool kWithFaint = false, class View>
 TD_DEVICE RowMass own_mass(View view) {
   const Summary summary = view.summary();
   Mass whole = 0;
   float faint = 0;
   TD_ROLLED
-  for (int i = thread(), quads = view.share.chunks / kQuad; i < quads; i += kThreads) {
+  for (int i = kThreads - 1 - thread(), quads = view.share.chunks / kQuad; i < quads; i += kThreads) {
     const float4 maxima = reinterpret_cast<const float4*>(summary.maxima)[i];
     const float4 sums = reinterpret_cast<const float4*>(summary.sums)[i];
     const auto add = [&](float max, float sum) {
