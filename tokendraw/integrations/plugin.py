@@ -3,6 +3,7 @@
 An engine imports its plug-in in every process, asked for or not. So this imports nothing heavy.
 """
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import fields
@@ -12,6 +13,8 @@ from typing import Any
 from tokendraw import __version__
 from tokendraw_config import SamplingParams
 from tokendraw_config.settings.translate import translate_settings
+
+SECTION = "tokendraw"
 
 
 class PluginError(RuntimeError):
@@ -40,13 +43,24 @@ def greeting(package: str) -> str:
     return f"tokendraw: version {__version__} samples for {package} {metadata.version(package)}"
 
 
-def request_params(own: Mapping[str, Any], extra: Mapping[str, Any] | None, tokenizer: Any = None) -> SamplingParams:
-    """`own` has the engine's settings as our keywords. `extra` is its field for further arguments, which win.
+def extra_settings(extra: Mapping[str, Any] | None, tokenizer: Any = None) -> dict[str, Any]:
+    """Our keywords, from the engine's field for further arguments.
 
-    Keys that are not settings are left alone, since the engine's other extensions use that field too.
+    The engine's other extensions use that field too, so keys that are not settings are left alone. If it has the key
+    "tokendraw", only that is read. Its value may be JSON text, for APIs that take nothing nested.
     """
-    named = translate_settings(extra, fields(SamplingParams), None, tokenizer) if extra else {}
-    return SamplingParams(**{**own, **named})
+    if extra and SECTION in extra:
+        extra = extra[SECTION]
+        try:
+            extra = json.loads(extra) if isinstance(extra, str) else extra
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"the extra argument {SECTION!r} is not JSON: {error}") from None
+    return translate_settings(extra, fields(SamplingParams), None, tokenizer) if extra else {}
+
+
+def request_params(own: Mapping[str, Any], extra: Mapping[str, Any] | None, tokenizer: Any = None) -> SamplingParams:
+    """`own` has the engine's settings as our keywords. Those in `extra`, its field for further arguments, win."""
+    return SamplingParams(**{**own, **extra_settings(extra, tokenizer)})
 
 
 def _switch(name: str) -> bool:

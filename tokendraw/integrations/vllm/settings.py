@@ -1,0 +1,89 @@
+"""From vLLM's `SamplingParams` to ours."""
+
+import math
+from typing import Any
+
+from tokendraw.integrations import plugin
+from tokendraw_config import SamplingParams
+from tokendraw_config.limits import MAX_KEPT, MAX_MARKER_LENGTH, MAX_TOP_LOGPROBS
+from tokendraw_config.sampling_params import switched_on
+from tokendraw_kernel.state.admission import check_admission
+
+_SAME_NAMES = (
+    "temperature",
+    "top_k",
+    "top_p",
+    "min_p",
+    "seed",
+    "repetition_penalty",
+    "frequency_penalty",
+    "presence_penalty",
+    "allowed_token_ids",
+    "min_tokens",
+)
+# vLLM acts on its own fields outside the sampler too, so the extra arguments may not contradict them.
+_NOT_EXTRA = {*_SAME_NAMES, "logit_bias", "stop_token_ids", "logprobs", "max_kept"}
+_MOST_MASKED_TOP_K = MAX_KEPT // 2  # the other half of a kept set's list is for ties
+_INT32_MAX = 2**31 - 1
+
+
+class RequestReader:
+    """Reads the requests of an engine with one `VllmConfig`, in the front end and in the workers alike."""
+
+    def __init__(self, config: Any) -> None:
+        self._model = config.model_config
+        self.thinking_markers = _thinking_markers(config.reasoning_config)
+
+    def prepare(self, params: Any, tokenizer: Any) -> None:
+        """Raises whatever admission would, and turns the words in `extra_args` into ids: a worker has no tokenizer."""
+        if extra := plugin.extra_settings(params.extra_args, tokenizer):
+            params.extra_args = {**params.extra_args, plugin.SECTION: extra}  # a new dict, since copies share the old
+        check_admission(switched_on(self.read(params)), self._model.get_vocab_size())
+
+    def read(self, params: Any) -> SamplingParams:
+        extra = plugin.extra_settings(params.extra_args)
+        if taken := sorted(extra.keys() & _NOT_EXTRA):
+            raise ValueError(f"{', '.join(taken)} cannot be set through the extra arguments; use vLLM's own fields")
+        bias = params.logit_bias or {}
+        settings = {name: getattr(params, name) for name in _SAME_NAMES} | {
+            "logit_bias": {token: amount for token, amount in bias.items() if amount != -math.inf} or None,
+            "stop_token_ids": sorted(params.all_stop_token_ids) if params.min_tokens else (),
+            "logprobs": self._logprobs(params),
+            "max_kept": self._max_kept(params),
+        }
+        if params.thinking_token_budget is not None and self.thinking_markers:
+            settings |= self.thinking_markers | {"thinking_budget": min(params.thinking_token_budget, _INT32_MAX)}
+        bans = {
+            "banned_token_ids": [token for token, amount in bias.items() if amount == -math.inf],
+            "banned_sequences": params.bad_words_token_ids or (),
+        }
+        joined = {name: (*own, *extra.get(name, ())) for name, own in bans.items()}
+        return SamplingParams(**settings | extra | joined)
+
+    def _logprobs(self, params: Any) -> int | None:
+        """None also if only vLLM's own code can report what the request asks for."""
+        count: int | None = params.logprobs
+        is_ours = not params.logprob_token_ids and 0 <= (count or 0) <= MAX_TOP_LOGPROBS
+        if not is_ours and self._model.logprobs_mode == "processed_logprobs":
+            raise ValueError(
+                f"with processed_logprobs, logprobs can be at most {MAX_TOP_LOGPROBS}, "
+                "and logprob_token_ids cannot be used"
+            )
+        return count if is_ours and self._model.logprobs_mode != "raw_logits" else None
+
+    def _max_kept(self, params: Any) -> int | None:
+        if not self._model.return_sampling_mask:
+            return None
+        if params.top_k > _MOST_MASKED_TOP_K:
+            raise ValueError(f"with return_sampling_mask, top_k can be at most {_MOST_MASKED_TOP_K}")
+        return MAX_KEPT
+
+
+def _thinking_markers(reasoning: Any) -> dict[str, Any]:
+    """Empty unless we can keep the budget. vLLM may force a longer phrase than the marker that ends a block."""
+    if reasoning is None or not reasoning.enabled:
+        return {}
+    start, end = reasoning.reasoning_start_token_ids, reasoning.reasoning_end_token_ids
+    if end != reasoning.natural_reasoning_end_token_ids or max(len(start), len(end)) > MAX_MARKER_LENGTH:
+        return {}
+    return {"thinking_start_ids": start, "thinking_end_ids": end}
