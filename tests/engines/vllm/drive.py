@@ -50,7 +50,7 @@ def _poison(model, token):
     """The model gives NaN after this token. The output layer may share the weights, so they stay as they are."""
 
     def hook(_module, inputs, embeddings):
-        return embeddings.masked_fill((inputs[0] == token)[:, None], math.nan)
+        return embeddings.masked_fill((inputs[0] == token)[..., None], math.nan)
 
     model.model.embed_tokens.register_forward_hook(hook)
 

@@ -18,9 +18,8 @@ def run(tmp_path, tiny_model):
 
 
 def accepted_share(result):
-    return (
-        result.counters["vllm:spec_decode_num_accepted_tokens"] / result.counters["vllm:spec_decode_num_draft_tokens"]
-    )
+    accepted, drafted = (result.counters[f"vllm:spec_decode_num_{kind}_tokens"] for kind in ("accepted", "draft"))
+    return accepted / drafted
 
 
 def test_ngram_drafts_beside_chunks_of_prefill_with_overlapped_steps(run, expected):
