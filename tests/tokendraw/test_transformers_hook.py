@@ -5,6 +5,7 @@ import torch
 
 import tokendraw
 from tests.runtime_execution.models import PROMPTS, complete, new_runner, tiny_model
+from tests.tokendraw.seq2seq import padded, tiny_t5
 
 SETTINGS = {"temperature": 0.9, "top_p": 0.95, "seed": 7}
 
@@ -56,3 +57,76 @@ def test_a_bad_row_raises():
 def test_the_mask_of_another_batch_is_named():
     with pytest.raises(ValueError, match="attention_mask has 2 rows, but the batch has 1"):
         tokendraw.TransformersSampler(attention_mask=torch.ones(2, 1))(torch.tensor([[1]]), torch.zeros(1, 4))
+
+
+def last_tokens(model, inputs, settings, **options):
+    hook = tokendraw.TransformersSampler(**SETTINGS | {"temperature": 3.0} | settings)
+    return model.generate(**inputs, logits_processor=[hook], max_new_tokens=12, **options)[:, -12:].tolist()
+
+
+def test_an_encoders_padding_changes_nothing(device):
+    model, inputs = tiny_t5(device), padded(PROMPTS, "right", device=device)
+    settings = {"attention_mask": inputs["attention_mask"], "seed": torch.full((5,), 7, device=device)}
+    alone = [last_tokens(model, padded([prompt], device=device), {})[0] for prompt in PROMPTS]
+    assert last_tokens(model, inputs, settings) == alone
+
+
+def test_a_decoders_own_padding_still_counts_for_nothing():
+    model, (ids, mask) = tiny_t5(), padded([[0, 4, 5, 6], [0, 9]]).values()
+    inputs = padded([[7], [7]]) | {"decoder_input_ids": ids, "decoder_attention_mask": mask}
+    together = last_tokens(model, inputs, {"attention_mask": mask, "seed": torch.tensor([1, 7])})
+    assert together[1:] == last_tokens(model, padded([[7]]) | {"decoder_input_ids": ids[1:, 2:]}, {})
+
+
+def test_the_padding_of_embeddings_changes_nothing():
+    model, (ids, mask) = tiny_model(), padded(PROMPTS[:2]).values()
+    embeddings = model.get_input_embeddings()(ids)
+    settings = {"attention_mask": mask, "seed": torch.tensor([1, 7])}
+    together = last_tokens(model, {"inputs_embeds": embeddings, "attention_mask": mask}, settings)
+    assert together[1:] == last_tokens(model, {"inputs_embeds": embeddings[1:, -1:]}, {})
+
+
+def test_a_seed_and_a_setting_for_each_prompt_serve_all_its_sequences(device):
+    model, inputs = tiny_model(device=device), padded(PROMPTS[:2], device=device)
+    rows = [(0, 5, 0.5), (0, tokendraw.derive_seed(5, 1), 0.5), (1, -1, 2.0), (1, tokendraw.derive_seed(-1, 1), 2.0)]
+    alone = [
+        last_tokens(model, padded([PROMPTS[prompt]], device=device), {"seed": seed, "temperature": temperature})[0]
+        for prompt, seed, temperature in rows
+    ]
+    settings = {"seed": torch.tensor([5, -1], device=device), "temperature": torch.tensor([0.5, 2.0], device=device)}
+    settings["attention_mask"] = inputs["attention_mask"]
+    assert last_tokens(model, inputs, settings, do_sample=True, num_return_sequences=2) == alone
+
+
+def test_seeds_for_another_number_of_prompts_are_refused():
+    with pytest.raises(ValueError, match="seed has 2 rows, but the batch has 4 prompts"):
+        last_tokens(tiny_model(), padded(PROMPTS[:4]), {"seed": torch.tensor([1, 2])})
+
+
+@pytest.mark.parametrize("make_model", [tiny_model, tiny_t5])
+@pytest.mark.parametrize("do_sample", [False, True])
+def test_beams_are_refused(make_model, do_sample):
+    with pytest.raises(ValueError, match="num_beams=3"):
+        last_tokens(make_model(), padded([[7]]), {}, num_beams=3, do_sample=do_sample)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "error"),
+    [
+        ("temprature", 1, TypeError),
+        ("repetition_penalty", torch.ones(2), TypeError),
+        ("position", 3, TypeError),
+        ("top_p", 2, ValueError),
+        ("seed", "7", ValueError),
+        ("filter_order", "any", ValueError),
+    ],
+)
+def test_a_bad_setting_is_refused_when_the_sampler_is_made(name, value, error):
+    with pytest.raises(error, match=name):
+        tokendraw.TransformersSampler(**{name: value})
+
+
+def test_making_a_sampler_leaves_torchs_generator_alone():
+    state = torch.get_rng_state()
+    tokendraw.TransformersSampler(seed=None, vocab_size=100)
+    assert torch.equal(torch.get_rng_state(), state)

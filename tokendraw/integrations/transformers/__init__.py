@@ -1,0 +1,1 @@
+"""Two ways to make transformers' `model.generate` draw with tokendraw: a decoding loop, and a logits processor."""
