@@ -25,13 +25,13 @@ _HOMES = {
     "register_backend": "tokendraw_sampling",
     "Completion": "tokendraw_execution",
     "Generator": "tokendraw_execution",
-    "TransformersLoop": "tokendraw.integrations.transformers.loop",
-    "TransformersSampler": "tokendraw.integrations.transformers.sampler",
+    "TransformersLoop": "tokendraw.integrations.transformers",
+    "TransformersSampler": "tokendraw.integrations.transformers",
 }
 
 if TYPE_CHECKING:
-    from tokendraw.integrations.transformers.loop import TransformersLoop as TransformersLoop
-    from tokendraw.integrations.transformers.sampler import TransformersSampler as TransformersSampler
+    from tokendraw.integrations.transformers import TransformersLoop as TransformersLoop
+    from tokendraw.integrations.transformers import TransformersSampler as TransformersSampler
     from tokendraw_config import SamplingBackendConfig as SamplingBackendConfig
     from tokendraw_config import SamplingParams as SamplingParams
     from tokendraw_config import derive_seed as derive_seed

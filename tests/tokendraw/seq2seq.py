@@ -1,5 +1,7 @@
 """Tiny random encoder-decoder models, and padded batches."""
 
+import string
+
 import torch
 import transformers
 
@@ -28,8 +30,8 @@ def tiny_t5(device="cpu"):
     return transformers.T5ForConditionalGeneration(config).to(device).eval()
 
 
-def tiny_whisper():
-    """Ids from 60 on are special, and from 65 on timestamps."""
+def tiny_whisper(timestamps=False):
+    """Ids from 60 on are special, and from 65 on timestamps, which can make it listen to a window's end again."""
     tokens = {"pad_token_id": 60, "bos_token_id": 60, "eos_token_id": 60, "decoder_start_token_id": 61}
     sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
     config = transformers.WhisperConfig(
@@ -45,11 +47,24 @@ def tiny_whisper():
     )
     torch.manual_seed(0)
     model = transformers.WhisperForConditionalGeneration(config).eval()
+    suppressed = [61, 62, *(() if timestamps else range(65, config.vocab_size))]
     model.generation_config = transformers.GenerationConfig(
-        **tokens, no_timestamps_token_id=64, prev_sot_token_id=62, suppress_tokens=[61, 62], max_new_tokens=8
+        **tokens, no_timestamps_token_id=64, prev_sot_token_id=62, suppress_tokens=suppressed, max_new_tokens=8
     )
     return model
 
 
 def recordings(count, frames=WINDOW):
     return 3 * torch.randn(count, 8, frames, generator=torch.Generator().manual_seed(1))
+
+
+def whisper_pipeline():
+    """A window lasts one second."""
+    special = [f"<|{name}|>" for name in ("endoftext", "startoftranscript", "startofprev", "nospeech", "notimestamps")]
+    vocab = {token: index for index, token in enumerate([*(string.ascii_letters + string.digits)[:60], *special])}
+    return transformers.AutomaticSpeechRecognitionPipeline(
+        tiny_whisper(),
+        transformers.WhisperFeatureExtractor(8, sampling_rate=16_000, hop_length=16_000 // WINDOW, chunk_length=1),
+        transformers.WhisperTokenizer(vocab, pad_token=special[0], extra_special_tokens=special[1:]),
+        device="cpu",
+    )

@@ -130,3 +130,47 @@ def test_making_a_sampler_leaves_torchs_generator_alone():
     state = torch.get_rng_state()
     tokendraw.TransformersSampler(seed=None, vocab_size=100)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_small_vocabulary_is_not_assumed_when_the_sampler_is_made():
+    assert last_tokens(tiny_model(), padded([[7]]), {"logprobs": 5, "max_kept": 9}) == last_tokens(
+        tiny_model(), padded([[7]]), {}
+    )
+
+
+def test_one_row_of_mask_serves_copies_of_a_prompt():
+    model, (ids, mask) = tiny_model(), padded([[7, 8], [1, 2, 3]]).values()
+    copies = {"input_ids": ids[[0, 0]], "attention_mask": mask[[0, 0]]}
+    assert last_tokens(model, copies, {"attention_mask": mask[:1]}) == last_tokens(model, padded([[7, 8]] * 2), {})
+
+
+def test_the_words_of_a_vocab_mask_are_not_taken_for_rows():
+    only_token_two = torch.tensor([0b100, 0, 0], dtype=torch.int32)
+    assert last_tokens(tiny_model(), padded([[7]]), {"vocab_mask": only_token_two}) == [[2] * 12]
+
+
+def test_another_processor_may_call_it_on_each_row():
+    model, hook = tiny_model(), tokendraw.TransformersSampler(seed=torch.tensor([7]))
+
+    def row_by_row(input_ids, scores):
+        return torch.cat([hook(ids[None], row[None]) for ids, row in zip(input_ids, scores, strict=True)])
+
+    (alone,) = model.generate(**padded([[7]]), logits_processor=[hook], max_new_tokens=8).tolist()
+    assert model.generate(**padded([[7], [7]]), logits_processor=[row_by_row], max_new_tokens=8).tolist() == [alone] * 2
+
+
+def test_it_works_under_a_generate_from_a_folder(monkeypatch):
+    def one_step(model, input_ids, logits_processor, **_):
+        return logits_processor[0](input_ids, model(input_ids).logits[:, -1]).argmax(dim=1, keepdim=True)
+
+    model = tiny_model()
+    monkeypatch.setattr(model, "load_custom_generate", lambda *_, **__: one_step)
+    (expected,) = last_tokens(model, padded([[7]]), {})
+    assert last_tokens(model, padded([[7]]), {}, custom_generate="folder") == [expected[:1]]
+
+
+@pytest.mark.parametrize("make_model", [tiny_model, tiny_t5])
+def test_an_assistant_changes_nothing(make_model):
+    model, inputs = make_model(), padded(PROMPTS[:1])
+    settings = {"attention_mask": inputs["attention_mask"], "seed": torch.tensor([7])}
+    assert last_tokens(model, inputs, settings, assistant_model=make_model()) == last_tokens(model, inputs, settings)

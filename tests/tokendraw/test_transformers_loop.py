@@ -308,6 +308,9 @@ def test_stop_strings_work_as_a_criterion(tmp_path):
     (tokens,) = generate(model, [[7]], **letters)
     stop = transformers.StopStringCriteria(tokenizer, [tokenizer.decode(tokens[2:4])])
     assert generate(model, [[7]], stopping_criteria=[stop], **letters) == [tokens[:4]]
+    # The manual says why: `generate` drops the tokenizer whenever it is given a loop.
+    with pytest.raises(ValueError, match="could not locate a tokenizer"):
+        generate(model, [[7]], stop_strings=["a"], tokenizer=tokenizer)
 
 
 def test_both_names_load_without_transformers():

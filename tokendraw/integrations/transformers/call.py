@@ -43,7 +43,8 @@ def current_call() -> GenerateCall | None:
     if generate is None:
         return None
     try:
-        return _read(generate)
+        # A `custom_generate` from a folder or the hub replaces all of `generate`, which then prepares nothing.
+        return None if isinstance(generate["custom_generate"], str) else _read(generate)
     except KeyError as error:
         raise RuntimeError(
             f"tokendraw cannot follow this version of transformers, whose generate has no variable {error}"

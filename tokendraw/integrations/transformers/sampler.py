@@ -29,13 +29,17 @@ class TransformersSampler:
         self._settings = settings
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        call = current_call()
+        call, settings = current_call(), self._settings
         if call is not None:
             _check_call(call)
+            if len(call.input_ids) == len(scores):  # another processor may be calling this one on a part of the batch
+                settings = {name: _for_each_row(name, value, call.rows) for name, value in settings.items()}
         position: Tensor | int = input_ids.shape[1]
         if (padding := self._padding_in(call)) is not None:
-            position = position - _for_each_row("attention_mask", padding.to(scores.device), scores, call)
-        settings = {name: _for_each_row(name, value, scores, call) for name, value in self._settings.items()}
+            repeats, left_over = divmod(len(scores), len(padding))  # `num_return_sequences` repeats each prompt
+            if left_over:
+                raise ValueError(f"attention_mask has {len(padding)} rows, but the batch has {len(scores)}")
+            position = position - padding.to(scores.device).repeat_interleave(repeats)
         result = sample(scores, position=position, **settings)
         result.raise_for_status()
         return leave_only(result.tokens, scores)
@@ -44,7 +48,7 @@ class TransformersSampler:
         """How many of each row's `input_ids` are padding. They hold neither an encoder's input nor embeddings."""
         if call is None or self._padding is None:
             return self._padding
-        if call.model.config.is_encoder_decoder:
+        if "encoder_outputs" in call.model_kwargs:  # an encoder-decoder, or a decoder that drafts for one
             return None if call.prompt_mask is None else (call.prompt_mask == 0).sum(dim=1)
         return self._padding if call.input_ids.shape[1] else None
 
@@ -76,14 +80,10 @@ def _check_call(call: GenerateCall) -> None:
         )
 
 
-def _for_each_row(name: str, value: Any, scores: Tensor, call: GenerateCall | None) -> Any:
-    """Repeats a tensor that has a value for each prompt. Anything else is for `sample` to judge."""
-    if not isinstance(value, Tensor) or value.ndim == 0 or len(value) in (0, len(scores)):
+def _for_each_row(name: str, value: Any, rows: Rows) -> Any:
+    """Spreads a setting's tensor over the rows of this step. Anything else is for `sample` to judge."""
+    if name not in ROW_SETTINGS or not isinstance(value, Tensor) or value.ndim == 0 or value.numel() != len(value):
         return value
-    repeats, left_over = divmod(len(scores), len(value))
-    if call is None and left_over:
-        raise ValueError(f"{name} has {len(value)} rows, but the batch has {len(scores)}")
-    rows = Rows.in_order(len(value), repeats) if call is None else call.rows
     if name == "seed":
-        return rows.seeds(value.flatten().long().tolist(), scores.device)
+        return rows.seeds(value.flatten().long().tolist(), value.device)
     return rows.spread(name, value)
