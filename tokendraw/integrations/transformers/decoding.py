@@ -74,7 +74,7 @@ class _Draw:
         self._processors = transformers.LogitsProcessorList(
             without_padding(processor, call) if is_built(processor) else processor for processor in processors
         )
-        self._greedy = {} if call.config.do_sample else {"temperature": 0}
+        self._greedy: dict[str, Any] = {} if call.config.do_sample else {"temperature": 0}
         self._reports_scores = call.config.return_dict_in_generate and call.config.output_scores
         self._seeds = seeds
         self._position_less_length = prompt_lengths(call) - call.input_ids.shape[1]

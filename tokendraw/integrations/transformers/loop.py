@@ -17,7 +17,9 @@ class TransformersLoop:
     """
 
     def __init__(self, seed: int | Sequence[int] | Tensor | None = None) -> None:
-        given: Any = seed.tolist() if hasattr(seed, "tolist") else seed
+        given: Any = seed
+        if hasattr(given, "tolist"):  # torch's or NumPy's
+            given = given.tolist()
         self._seed: int | list[int] | None
         if isinstance(given, Sequence) and not isinstance(given, (str, bytes)):
             self._seed = [checks.seed("seed", each) for each in given]

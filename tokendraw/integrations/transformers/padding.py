@@ -57,8 +57,8 @@ def _is_real(ids: Tensor, mask: Tensor | None) -> Tensor:
     return mask[:, mask.shape[1] - ids.shape[1] :].to(ids.device) != 0
 
 
-def _inputs(call: GenerateCall) -> list[Tensor]:
-    """Each row's input ids, as a batch of one."""
+def _inputs(call: GenerateCall) -> list[Any]:
+    """Each row's input ids, as a batch of one. They are tensors, which transformers annotates as `LongTensor`."""
     inputs = call.rows.spread("inputs", call.inputs)
     is_real = _is_real(inputs, call.model_kwargs.get("attention_mask"))
     return [ids[real][None] for ids, real in zip(inputs, is_real, strict=True)]
