@@ -4,7 +4,7 @@
 // (with a penalty window, in that), and the top four are flags. A biased token's entry indexes the bias table instead,
 // which holds its count.
 // A hint sums an entry up in 4 bits: 0 for nothing, 1 for the prompt only, else one more than a count of up to 12.
-// Steps read entries only where a hint sends them there, so they cost about the same at any history length.
+// Steps read entries only where a hint sends them there, so a long history adds little to their time.
 #pragma once
 
 #include "common/order.h"

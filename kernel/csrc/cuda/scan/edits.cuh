@@ -14,8 +14,8 @@ TD_DEVICE uint32_t special_hints(uint32_t hints) {
   return hints >> 1 & hints >> 2 & hints >> 3 & kEachHint;
 }
 
-// There is no branch per token, so a long history costs about what a short one does. Only the tokens in `one_by_one` go
-// through `Row::edit`: drafts, to which this adds those with a bias or a passing ban, and overflows.
+// There is no branch per token, so more hints in a group cost no more, short of high counts. Only the tokens in
+// `one_by_one` go through `Row::edit`: drafts, to which this adds those with a bias or a passing ban, and overflows.
 TD_DEVICE Group apply_history(const SharedRow& row, const Group& x, int group, uint32_t hints, uint32_t one_by_one) {
   const uint32_t special = special_hints(hints), banned = special & ~hints, see_entry = special & hints;
 
