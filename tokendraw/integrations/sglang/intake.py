@@ -1,0 +1,99 @@
+"""From SGLang's requests to our settings."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from sglang.srt.runtime_context import get_exec, get_serving
+from sglang.srt.sampling.custom_logit_processor import CustomLogitProcessor
+from sglang.srt.sampling.sampling_params_pool import _seed
+
+from tokendraw.integrations.plugin import request_params
+from tokendraw.integrations.sglang.start_up import backend_config
+from tokendraw_config import SamplingParams
+from tokendraw_config.sampling_params import switched_on
+from tokendraw_sampling import create_backend
+
+_SAME_NAMES = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "frequency_penalty", "presence_penalty")
+# SGLang lets no list of lists into `custom_params`, so these come as JSON text.
+_NESTED_KEYS = ("banned_sequences", "bad_words_ids", "sequence_bias")
+
+
+class Intake:
+    """Judges each request as it arrives, when it can still be refused alone. Every rank comes to the same verdict."""
+
+    def __init__(self, model_config: Any) -> None:
+        self._vocab_size: int = model_config.vocab_size
+        self._trial = create_backend(backend_config(model_config))  # one slot on the host
+        self._accepted: WeakKeyDictionary[Any, SamplingParams] = WeakKeyDictionary()
+
+    def accept(self, req: Any) -> None:
+        """Raises, with the reason, if the request cannot be served as it asks."""
+        own = self._own_settings(req)
+        params = request_params(own, _extra_settings(req), req.tokenizer)
+        self._trial.admit(0, params)
+        _check_engines_features(req, params, own)
+        self._accepted[req] = params
+
+    def params(self, req: Any) -> SamplingParams:
+        """A request that was never accepted is the engine's own probe, or the stub of one that it has refused."""
+        return self._accepted.get(req) or SamplingParams()
+
+    def prompt_ids(self, req: Any) -> list[int]:
+        """Where a prompt has media, the engine overwrites their placeholders with hashes."""
+        ids = np.asarray(req.origin_input_ids if req.multimodal_inputs is None else req.origin_input_ids_unpadded)
+        known: list[int] = ids[(ids >= 0) & (ids < self._vocab_size)].tolist()
+        return known
+
+    def _own_settings(self, req: Any) -> dict[str, Any]:
+        theirs = req.sampling_params
+        return {name: getattr(theirs, name) for name in _SAME_NAMES} | {
+            "seed": _seed(req, get_exec().deterministic.enable_deterministic_inference),
+            "logit_bias": theirs.logit_bias and {int(token): bias for token, bias in theirs.logit_bias.items()},
+            "min_tokens": theirs.min_new_tokens,
+            "stop_token_ids": sorted({token for token in _stop_tokens(req) if token in range(self._vocab_size)}),
+        }
+
+
+def _stop_tokens(req: Any) -> Iterable[int]:
+    yield from req.sampling_params.stop_token_ids or ()
+    yield from req.eos_token_ids or ()
+    if req.tokenizer is not None:
+        yield from req.tokenizer.additional_stop_token_ids or ()
+        if req.tokenizer.eos_token_id is not None:
+            yield req.tokenizer.eos_token_id
+
+
+def _extra_settings(req: Any) -> dict[str, Any]:
+    given = req.sampling_params.custom_params or {}
+    extra = {key: value for key, value in given.items() if not key.startswith("__")}  # those are the engine's notes
+    for key in _NESTED_KEYS:
+        if isinstance(extra.get(key), str):
+            try:
+                extra[key] = json.loads(extra[key])
+            except ValueError as error:
+                raise ValueError(f"{key} must be a list of lists, as JSON text: {error}") from None
+    budget = extra.get("thinking_budget")
+    engine_reads_budget = req.custom_logit_processor is not None or get_serving().enable_strict_thinking
+    if engine_reads_budget or (isinstance(budget, int) and budget < 0):
+        extra.pop("thinking_budget", None)
+    return extra
+
+
+def _check_engines_features(req: Any, params: SamplingParams, own: dict[str, Any]) -> None:
+    """Beams and sampling masks come from the engine's code, which knows only its own settings."""
+    if req.beam_group is not None or req.return_sampling_mask:
+        feature = "return_sampling_mask" if req.return_sampling_mask else "beam search"
+        plain = SamplingParams(**own)
+        unknown = [name for name, value in switched_on(params).items() if value != getattr(plain, name)]
+        if unknown:
+            raise ValueError(f"{feature} cannot follow {', '.join(unknown)} in custom_params")
+    if req.return_sampling_mask and params.repetition_penalty != 1:
+        raise ValueError("return_sampling_mask cannot follow repetition_penalty, which here counts the prompt too")
+    if req.custom_logit_processor is not None and get_exec().features.enable_custom_logit_processor:
+        try:  # the scheduler loads it for each step, and would not survive a failure there
+            CustomLogitProcessor.from_str(req.custom_logit_processor)
+        except Exception as error:
+            raise ValueError(f"custom_logit_processor cannot be loaded: {error!r}") from error
