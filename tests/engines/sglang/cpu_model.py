@@ -1,6 +1,7 @@
 """A plug-in for the tests alone: the attention that speculation lacks on a plain CPU, and NaN logits on demand."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 
@@ -8,7 +9,15 @@ NAN_FROM_LENGTH = 200  # a request with this many tokens in the cache gets NaN l
 
 
 def register():
+    from sglang.srt.arg_groups.choices import DRAFT_ATTENTION_BACKEND_CHOICES
+    from sglang.srt.environ import envs
+    from sglang.srt.managers import scheduler
     from sglang.srt.plugins.hook_registry import HookRegistry, HookType
+
+    scheduler.TEST_RETRACT = envs.SGLANG_TEST_RETRACT.get()  # a forked engine read it before it was set
+    # DFLASH was written for accelerators alone.
+    DRAFT_ATTENTION_BACKEND_CHOICES.append("torch_native")
+    torch.Tensor.record_stream = lambda tensor, stream: None
 
     attention = "layers.attention.torch_native_backend.TorchNativeAttnBackend"
     for name, hook in {
@@ -16,13 +25,14 @@ def register():
         f"{attention}.forward_decode": _attend,
         "speculative.draft_utils.DraftBackendFactory.create_decode_backend": _draft_steps_backend,
         "speculative.draft_utils.DraftBackendFactory.create_draft_extend_backend": _draft_extend_backend,
-        "model_executor.model_runner.ModelRunner.forward": _spoil_long_requests,
+        "model_executor.model_runner.ModelRunner.forward": _run_model,
+        "arg_groups.speculative_hook._handle_dflash": _allow_on_cpu,
     }.items():
         HookRegistry.register(f"sglang.srt.{name}", hook, HookType.AROUND)
 
 
 def _attend(original, backend, queries, keys, values, layer, batch, *more, **keywords):
-    if getattr(backend, "is_drafters", False):  # the tests' drafter has no use for attention
+    if getattr(backend, "is_drafters", False):  # the tests' drafters have no use for attention
         return torch.zeros_like(queries)
     if not batch.forward_mode.is_target_verify():
         return original(backend, queries, keys, values, layer, batch, *more, **keywords)
@@ -31,7 +41,10 @@ def _attend(original, backend, queries, keys, values, layer, batch, *more, **key
     for buffer, new in ((cache.key(), keys), (cache.value(), values)):
         buffer[batch.out_cache_loc] = new.reshape(len(new), *buffer.shape[1:])
     width = batch.spec_info.draft_token_num
-    ancestors = batch.spec_info.custom_mask[: batch.batch_size * width * width].view(-1, width, width)
+    if (trees := batch.spec_info.custom_mask) is None:
+        ancestors = torch.ones(batch.batch_size, width, width).tril()
+    else:
+        ancestors = trees[: batch.batch_size * width * width].view(-1, width, width)
     heads = queries.reshape(batch.batch_size, width, layer.tp_q_head_num, -1)
     outputs = []
     for request, length in enumerate(batch.seq_lens.tolist()):
@@ -46,9 +59,7 @@ def _attend(original, backend, queries, keys, values, layer, batch, *more, **key
 
 
 def _draft_extend_backend(_original, factory):
-    backend = factory.draft_model_runner.attn_backend
-    backend.is_drafters = True
-    return backend
+    return factory.draft_model_runner.attn_backend
 
 
 def _draft_steps_backend(original, factory):
@@ -56,7 +67,14 @@ def _draft_steps_backend(original, factory):
     return SimpleNamespace(attn_backends=steps, init_forward_metadata=lambda batch: None)
 
 
-def _spoil_long_requests(original, runner, batch, *more, **keywords):
+def _allow_on_cpu(original, server_args):
+    """DFLASH asks whether the platform is one that it was written for."""
+    with mock.patch("sglang.srt.arg_groups.speculative_hook.current_platform"):
+        original(server_args)
+
+
+def _run_model(original, runner, batch, *more, **keywords):
+    runner.attn_backend.is_drafters = runner.is_draft_worker
     output = original(runner, batch, *more, **keywords)
     logits = getattr(output.logits_output, "next_token_logits", None)
     if logits is not None and len(logits) and not runner.is_draft_worker:

@@ -6,8 +6,9 @@ from tokendraw_config import SamplingParams
 
 LENGTH = 24
 PROMPT = [5, 9, 5, 9, 5, 200, 3, 41, 17, 8, 8, 8, 90, 2, 5, 9, 5, 9, 7]
-# These favour a few tokens, so that the text repeats itself: lookups find drafts, and DRY finds runs.
-FEW = {5: 6.0, 9: 6.0, 8: 5.0}
+# These favour a few tokens, so that the text repeats itself: lookups find drafts, and DRY finds runs. Token 0 is
+# the one that pads drafts, and that a failed row gets.
+FEW = {0: 6.0, 5: 6.0, 9: 6.0}
 _FEW_AS_JSON = {str(token): bias for token, bias in FEW.items()}
 PATTERN = "(yes|no), [a-c]{6}!"
 _OUR_PROCESSORS = "tests.engines.sglang.processors"
@@ -39,17 +40,18 @@ SEEDED = {
         SamplingParams(seed=5, logit_bias=FEW, frequency_penalty=0.2),
     ),
     "min_new_tokens": (
-        request(sampling_seed=6, logit_bias={str(EOS): 30, "7": 20}, stop_token_ids=[7], min_new_tokens=9,
-                ignore_eos=False),
+        request(
+            sampling_seed=6, logit_bias={str(EOS): 30, "7": 20}, stop_token_ids=[7], min_new_tokens=9, ignore_eos=False
+        ),
         SamplingParams(seed=6, logit_bias={EOS: 30, 7: 20}, stop_token_ids=[7, EOS], min_tokens=9),
     ),
-    "dry": _extra(7, dry_multiplier=0.8, dry_allowed_length=1, dry_breaker_ids=[8]),
+    "dry": _extra(7, dry_multiplier=0.8, dry_allowed_length=1, dry_breaker_ids=[9]),
     "xtc": _extra(8, xtc_probability=0.5, xtc_threshold=0.05, min_p=0.02),
     "filter_order": _extra(9, top_k=3, top_p=0.7, filter_order="sequential", no_repeat_ngram_size=4),
     "thinking_budget": _extra(10, thinking_budget=5, thinking_start_ids=[7], thinking_end_ids=[100, 101]),
     "banned_sequences": (
-        request(sampling_seed=11, logit_bias=_FEW_AS_JSON, custom_params={"banned_sequences": "[[5, 9], [8, 8]]"}),
-        SamplingParams(seed=11, logit_bias=FEW, banned_sequences=[[5, 9], [8, 8]]),
+        request(sampling_seed=11, logit_bias=_FEW_AS_JSON, custom_params={"banned_sequences": "[[5, 9], [0, 0]]"}),
+        SamplingParams(seed=11, logit_bias=FEW, banned_sequences=[[5, 9], [0, 0]]),
     ),
 }
 
@@ -66,35 +68,61 @@ PROCESSORS = {
         fields={"processor": "sglang.srt.sampling.custom_logit_processor:DisallowedTokensLogitsProcessor"},
         sampling_seed=3,
         logit_bias=_FEW_AS_JSON,
-        custom_params={"token_ids": [5, 8], "thinking_budget": 4},  # beside a processor, the budget is the processor's
+        custom_params={"token_ids": [5, 9], "thinking_budget": 4},  # beside a processor, the budget is the processor's
     ),
     "bystander": SEEDED["plain"][0],
 }
-DISALLOWED = SamplingParams(seed=3, logit_bias=FEW, banned_token_ids=[5, 8])
+DISALLOWED = SamplingParams(seed=3, logit_bias=FEW, banned_token_ids=[5, 9])
 
 
 def with_logprobs(count, named_ids=None, **settings):
     fields = {"return_logprob": True, "top_logprobs_num": count, "token_ids_logprob": named_ids}
-    return request(fields=fields, **{"top_k": 1} | settings)
+    return request(fields=fields, **{"temperature": 0, "max_new_tokens": 10} | settings)
 
 
-# Top-k 1 makes a request greedy and keeps its temperature. The engine ignores that in a batch of greedy requests alone,
-# so each batch has a sampled one.
-_SAMPLED = with_logprobs(0, top_k=-1, sampling_seed=1)
+# All of these take the best token, so the stock engine gives the same ones. The groups' batches take different routes.
+_BEST_ONLY = 1e-6  # as top-p: unlike greedy sampling, it leaves a temperature for the logprobs
 LOGPROBS = {
     "short lists": {
-        "none": with_logprobs(0, temperature=0),
-        "tempered": with_logprobs(3, temperature=0.7),
+        "none": with_logprobs(0),
+        "tempered": with_logprobs(3, temperature=0.7, top_p=_BEST_ONLY),
         "edited": with_logprobs(5, logit_bias=_FEW_AS_JSON, frequency_penalty=0.7, presence_penalty=0.3),
-        "sampled": _SAMPLED,
     },
-    "one length": {"first": with_logprobs(2, temperature=0), "second": with_logprobs(2, temperature=0)},
+    "one length": {"first": with_logprobs(2), "second": with_logprobs(2, logit_bias=_FEW_AS_JSON)},
     "long lists": {
-        "long": with_logprobs(70, temperature=1.5),
+        "long": with_logprobs(70, temperature=1.5, top_p=_BEST_ONLY),
         "named": with_logprobs(1, [4, 200]),
-        "masked": with_logprobs(2, regex="[a-c]{8}", max_new_tokens=8),
-        "sampled": _SAMPLED,
+        "masked": with_logprobs(2, regex="[a-c]{10}"),
     },
+}
+
+
+def _with_masks(mode="support", **settings):
+    return request(fields={"return_sampling_mask": True, "sampling_logprobs_mode": mode}, **settings)
+
+
+# These ask for one token, or take the best, so the stock engine's answers do not depend on its noise either.
+WITHOUT_DRAFTS = {
+    "masks": {
+        "nucleus": _with_masks(max_new_tokens=1, temperature=1.2, top_k=20, top_p=0.6, logit_bias={"7": 3}),
+        "min_p": _with_masks(max_new_tokens=1, top_k=40, min_p=0.2),
+        "greedy": _with_masks("selected", temperature=0, frequency_penalty=1),
+    },
+    "beams": {"beams": request(beam_width=3, n=2, max_new_tokens=5), "greedy": request(temperature=0)},
+    "prompt": {
+        "logprobs": with_logprobs(2, max_new_tokens=1) | {"logprob_start_len": 0},
+        "scores": with_logprobs(0, [4, 200], max_new_tokens=0),
+    },
+}
+# What the stock engine's noise would change.
+SAMPLED_WITHOUT_DRAFTS = {
+    "sampled": {
+        "masks": _with_masks(sampling_seed=-1, temperature=0.8, top_k=12, top_p=0.3),
+        "completions": request(sampling_seed=1, n=3),
+        "masks and DRY": _with_masks(top_k=5, custom_params={"dry_multiplier": 1}),
+        "masks and repetition": _with_masks(top_k=5, repetition_penalty=1.2),
+        "beams and DRY": request(beam_width=2, custom_params={"dry_multiplier": 1}),
+    }
 }
 
 # Each request, and what its error must say.
@@ -112,6 +140,7 @@ FAILING = {
     "NaN in the prompt": (request([5] * NAN_FROM_LENGTH), "NaN"),
     "NaN later": (request([5] * (NAN_FROM_LENGTH - 3), frequency_penalty=2), "NaN"),
     "NaN with logprobs": (with_logprobs(2) | {"input_ids": [5] * (NAN_FROM_LENGTH - 1)}, "NaN"),
+    "NaN under a grammar": (request([5] * (NAN_FROM_LENGTH - 2), regex=PATTERN), "NaN|Grammar"),
     "no token left": (request(custom_params={"allowed_token_ids": [3], "no_repeat_ngram_size": 2}), "leave no token"),
     "broken processor": (request(fields={"processor": f"{_OUR_PROCESSORS}:Broken"}), "processor failed"),
 }
@@ -130,4 +159,9 @@ EVERYTHING = {
     "unseeded": {"first": request(), "second": request()},
     **LOGPROBS,
 }
-PROBE = {"probe": {"import": request(fields={"processor": f"{_OUR_PROCESSORS}:IsKernelImported"}, max_new_tokens=1)}}
+PROBE = {
+    "probe": {
+        "seeded": SEEDED["greedy"][0],
+        "import": request(fields={"processor": f"{_OUR_PROCESSORS}:IsKernelImported"}, max_new_tokens=1),
+    }
+}

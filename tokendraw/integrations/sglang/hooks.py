@@ -11,7 +11,8 @@ from torch import Tensor
 
 from tokendraw.integrations.plugin import PluginError, greeting
 from tokendraw.integrations.sglang import failures, start_up
-from tokendraw.integrations.sglang.drafter import SharedNoise
+from tokendraw.integrations.sglang.dflash import DFlash
+from tokendraw.integrations.sglang.eagle import SharedNoise
 from tokendraw.integrations.sglang.intake import Intake
 from tokendraw.integrations.sglang.sampler import Sampler
 from tokendraw.integrations.sglang.seams import Seams
@@ -32,7 +33,7 @@ class _Hooks:
         # last have no sampler.
         self._intake: Intake | None = None
         self._sampler: Sampler | None = None
-        self._verified: SamplingResult | None = None  # from `_verify` until `_accept`
+        self._verified: SamplingResult | None = None  # from `_verify` until `_commit`
 
     def install(self) -> None:
         results = "managers.scheduler_components.batch_result_processor.SchedulerBatchResultProcessor"
@@ -47,7 +48,8 @@ class _Hooks:
             "sampling.penalties.PenaltyStatePool.alloc": self._count_for_reports,
             "sampling.sampling_pipeline.SamplingPipeline.sample": self._sample,
             "sampling.sampling_pipeline.VerifyStep._run_stages": self._verify,
-            "speculative.eagle_utils.eagle_sample": self._accept,
+            "speculative.eagle_utils.eagle_sample": self._accept_tree,
+            "sampling.sampling_pipeline.VerifyStep.commit": self._commit,
             f"{results}.snapshot_auxiliary_output_starts": self._read_statuses,
         }
         for name, hook in hooks.items():
@@ -82,9 +84,12 @@ class _Hooks:
             self._sampler = Sampler(runner, self._intake)
             if get_spec().speculative_use_rejection_sampling:
                 SharedNoise(self._sampler.backend, runner.sampling_params_pool.table).install(self._seams)
+            if runner.spec_algorithm.is_dflash():
+                DFlash(self._verified_result).install(self._seams)
 
     def _greet(self, original: _Original, scheduler: Any) -> Any:
         self._seams.check()
+        start_up.check_drafter(scheduler.draft_worker)
         if scheduler.is_generation and _is_last_stage():
             if self._sampler is None:
                 raise PluginError("this model's runner does not use SGLang's sampling pipeline; unset TOKENDRAW_PLUGIN")
@@ -141,15 +146,21 @@ class _Hooks:
         self._verified = self._sampler.verify(step.batch, step.rows, logits, grammar_mask, uncommitted_output_ids)
         return logits, step.batch.sampling_info
 
-    def _accept(
-        self, original: _Original, drafts: Any, batch: Any, logits_output: Any, *more: Any, **keywords: Any
-    ) -> Any:
+    def _verified_result(self) -> SamplingResult:
+        assert self._verified is not None, "the engine has skipped its sampling stages"
+        return self._verified
+
+    def _accept_tree(self, original: _Original, drafts: Any, batch: Any, *more: Any, **keywords: Any) -> Any:
         if batch.forward_mode.is_idle():
-            return original(drafts, batch, logits_output, *more, **keywords)
-        result, self._verified = self._verified, None
-        assert result is not None, "the engine has skipped its sampling stages"
-        failures.send_statuses(result.status, logits_output)
-        return accepted_path(result, drafts.max_tree_depth)
+            return original(drafts, batch, *more, **keywords)
+        return accepted_path(self._verified_result(), drafts.max_tree_depth)
+
+    def _commit(self, original: _Original, step: Any, accept: Any, *, logits_output: Any) -> Any:
+        """The backend has committed already. The engine's part is the logprobs."""
+        if not step.batch.forward_mode.is_idle():
+            failures.send_statuses(self._verified_result().status, logits_output)
+            self._verified = None
+        return original(step, accept, logits_output=logits_output)
 
     def _read_statuses(self, original: _Original, processor_class: Any, batch: Any, result: Any) -> Any:
         """Each of the engine's ways to process a result calls this once the tokens are on the host."""

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from sglang.srt.runtime_context import get_exec, get_serving
+from sglang.srt.runtime_context import get_exec, get_serving, get_spec
 from sglang.srt.sampling.custom_logit_processor import CustomLogitProcessor
 from sglang.srt.sampling.sampling_params_pool import _seed
 
@@ -19,6 +19,12 @@ from tokendraw_sampling import create_backend
 _SAME_NAMES = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "frequency_penalty", "presence_penalty")
 # SGLang lets no list of lists into `custom_params`, so these come as JSON text.
 _NESTED_KEYS = ("banned_sequences", "bad_words_ids", "sequence_bias")
+
+
+class Admission(NamedTuple):
+    params: SamplingParams
+    prompt_ids: list[int]
+    output_ids: list[int]
 
 
 class Intake:
@@ -37,14 +43,18 @@ class Intake:
         _check_engines_features(req, params, own)
         self._accepted[req] = params
 
-    def params(self, req: Any) -> SamplingParams:
-        """A request that was never accepted is the engine's own probe, or the stub of one that it has refused."""
-        return self._accepted.get(req) or SamplingParams()
+    def admission(self, req: Any) -> Admission:
+        """What a slot needs to go on from where the request stands now."""
+        if req not in self._accepted and req.to_finish is None:  # one that the engine made for itself
+            self.accept(req)
+        params = self._accepted.get(req) or SamplingParams()  # it also runs the stubs of those that it has refused
+        prompt = req.origin_input_ids if req.multimodal_inputs is None else req.origin_input_ids_unpadded
+        return Admission(params, self._known(prompt), self._known(req.output_ids))
 
-    def prompt_ids(self, req: Any) -> list[int]:
-        """Where a prompt has media, the engine overwrites their placeholders with hashes."""
-        ids = np.asarray(req.origin_input_ids if req.multimodal_inputs is None else req.origin_input_ids_unpadded)
-        known: list[int] = ids[(ids >= 0) & (ids < self._vocab_size)].tolist()
+    def _known(self, ids: Iterable[int]) -> list[int]:
+        """A prompt may hold the hashes of its media, and an output the mark of a failure on a prefill server."""
+        array = np.asarray(ids)
+        known: list[int] = array[(array >= 0) & (array < self._vocab_size)].tolist()
         return known
 
     def _own_settings(self, req: Any) -> dict[str, Any]:
@@ -90,6 +100,8 @@ def _check_engines_features(req: Any, params: SamplingParams, own: dict[str, Any
         unknown = [name for name, value in switched_on(params).items() if value != getattr(plain, name)]
         if unknown:
             raise ValueError(f"{feature} cannot follow {', '.join(unknown)} in custom_params")
+    if req.return_sampling_mask and get_spec().speculative_algorithm is not None:
+        raise ValueError("return_sampling_mask is not supported with speculative decoding")
     if req.return_sampling_mask and params.repetition_penalty != 1:
         raise ValueError("return_sampling_mask cannot follow repetition_penalty, which here counts the prompt too")
     if req.custom_logit_processor is not None and get_exec().features.enable_custom_logit_processor:

@@ -13,11 +13,10 @@ from torch import Tensor
 
 from tokendraw.integrations.sglang import reports
 from tokendraw.integrations.sglang.failures import send_statuses
-from tokendraw.integrations.sglang.intake import Intake
+from tokendraw.integrations.sglang.intake import Admission, Intake
 from tokendraw.integrations.sglang.processors import prepare_logits
 from tokendraw.integrations.sglang.start_up import backend_config
 from tokendraw.integrations.sglang.trees import parents_of
-from tokendraw_config import SamplingParams
 from tokendraw_kernel import SamplingResult, Status
 from tokendraw_sampling import create_backend
 from tokendraw_sampling.distributed.packing import pack, unpack
@@ -30,10 +29,11 @@ class Sampler:
         pool = runner.req_to_token_pool.req_to_token
         self.backend = create_backend(backend_config(runner.model_config, len(pool), pool.device))
         self._intake = intake
-        self._waiting: dict[int, tuple[SamplingParams, list[int], list[int]]] = {}
+        self._waiting: dict[int, Admission] = {}
         parallel = get_parallel()
         self._group = parallel.attn_tp_group if is_dp_attention_enabled() else parallel.tp_group
         self._is_pipelined: bool = parallel.pp_size > 1
+        self._unknown_token: int = runner.model_config.token_id_vocab_size
 
     def admit(self, reqs: Iterable[Any]) -> None:
         """The engine admits a request again for each chunk of its prompt and after a retraction.
@@ -42,8 +42,7 @@ class Sampler:
         the slot is written by the next step.
         """
         for req in reqs:
-            history = self._intake.prompt_ids(req), list(req.output_ids)
-            self._waiting[req.kv.req_pool_idx] = self._intake.params(req), *history
+            self._waiting[req.kv.req_pool_idx] = self._intake.admission(req)
 
     def sample(self, engine_sampler: Any, output: Any, batch: Any, observer: Any, uncommitted_ids: Any) -> Tensor:
         """A step without drafts. Returns its tokens, and leaves everything else in `output`."""
@@ -72,8 +71,8 @@ class Sampler:
         if observed is not None:
             output.auxiliary_device_output = observer.after_sample(observed, tokens)
         if self._is_pipelined:
-            # Only tokens reach the other stages. Each ends a request on a negative one, before any would embed it.
-            return tokens.masked_fill(result.status != Status.OK, -1)
+            # Only tokens reach the other stages. Each ends a request on an unknown one, before any would embed it.
+            return tokens.masked_fill(result.status != Status.OK, self._unknown_token)
         send_statuses(result.status, output)
         return tokens
 

@@ -14,8 +14,8 @@ from tokendraw_config import SamplingBackendConfig
 from tokendraw_config.limits import MAX_DRAFT_TOKENS
 from tokendraw_sampling import create_backend
 
-# Those whose drafts are verified by `eagle_sample`.
-_ALGORITHMS = ("NONE", "NGRAM", "EAGLE", "EAGLE3", "FROZEN_KV_MTP", "STANDALONE")
+# All but DFLASH share one function that accepts drafts.
+_ALGORITHMS = ("NONE", "NGRAM", "EAGLE", "EAGLE3", "FROZEN_KV_MTP", "STANDALONE", "DFLASH")
 # The most requests that SGLang runs at once, unless it is told a number.
 _DEFAULT_MOST_REQUESTS = 4096
 
@@ -44,8 +44,11 @@ def _refusals(options: Any) -> Iterator[str]:
 
 
 def _speculation_refusals(options: Any) -> Iterator[str]:
-    if SpeculativeAlgorithm.from_string(options.speculative_algorithm).name not in _ALGORITHMS:
+    algorithm = SpeculativeAlgorithm.from_string(options.speculative_algorithm)
+    if algorithm.name not in _ALGORITHMS:
         yield f"--speculative-algorithm {options.speculative_algorithm} verifies drafts in a way of its own"
+    if algorithm.is_dflash() and envs.SGLANG_RAGGED_VERIFY_MODE.get() != "static":
+        yield "SGLANG_RAGGED_VERIFY_MODE cuts drafts short in a way of its own"
     if (options.speculative_num_draft_tokens or 0) > MAX_DRAFT_TOKENS:
         yield f"--speculative-num-draft-tokens is above {MAX_DRAFT_TOKENS}"
     if (options.speculative_accept_threshold_single, options.speculative_accept_threshold_acc) != (1, 1):
@@ -63,6 +66,13 @@ def _speculation_refusals(options: Any) -> Iterator[str]:
 def check_model(model_config: Any) -> None:
     if is_unlimited_ocr_v2(model_config.hf_config):
         raise PluginError("this model's runtime writes output tokens without the sampler; unset TOKENDRAW_PLUGIN")
+
+
+def check_drafter(draft_worker: Any) -> None:
+    if getattr(draft_worker, "has_bound_runtime", False):
+        raise PluginError(
+            "DFLASH's megakernel accepts drafts in a way of its own; turn it off, or unset TOKENDRAW_PLUGIN"
+        )
 
 
 def backend_config(model_config: Any, slots: int = 1, device: Any = "cpu") -> SamplingBackendConfig:

@@ -1,0 +1,62 @@
+"""Logprobs, sampling masks and beams are the stock engine's."""
+
+import pytest
+
+from tests.engines.sglang.modes import modes_with
+from tests.engines.sglang.workload import LENGTH, LOGPROBS, WITHOUT_DRAFTS
+
+
+def reports_of(answer):
+    """Every id and logprob in an answer, flat, under the name of its field."""
+    if isinstance(answer, list):
+        return {f"{index}.{name}": part for index, one in enumerate(answer) for name, part in reports_of(one).items()}
+    fields = {name: value for name, value in answer["meta_info"].items() if "logprob" in name or "mask" in name}
+    return {name: flat(value) for name, value in (fields | {"output_ids": answer["output_ids"]}).items()}
+
+
+def flat(value):
+    return [item for part in value for item in flat(part)] if isinstance(value, list | tuple) else [value]
+
+
+def assert_same_reports(ours, theirs):
+    assert ours.keys() == theirs.keys()
+    for name, answer in theirs.items():
+        expected = {field: pytest.approx(values, abs=1e-4) for field, values in reports_of(answer).items()}
+        assert reports_of(ours[name]) == expected, name
+
+
+@pytest.mark.parametrize("group", LOGPROBS)
+@pytest.mark.parametrize("mode", modes_with("short lists"))
+def test_logprobs_match_the_stock_engines(served, stock, mode, group):
+    assert all(len(answer["meta_info"]["output_token_logprobs"]) == 10 for answer in stock.value[group].values())
+    assert_same_reports(served(mode).value[group], stock.value[group])
+
+
+@pytest.mark.parametrize("group", WITHOUT_DRAFTS)
+def test_masks_beams_and_prompts_match_the_stock_engines(served, stock, group):
+    ours, theirs = served("plain").value[group], stock.value[group]
+    if group == "masks":  # the one token that these draw is each engine's own affair
+        for name in ("nucleus", "min_p"):
+            assert len(theirs[name]["meta_info"]["output_token_sampling_mask"][0]) > 2
+            ours, theirs = (side | {name: side[name] | {"output_ids": []}} for side in (ours, theirs))
+    assert_same_reports(ours, theirs)
+
+
+def test_asking_for_masks_changes_no_token_and_each_mask_holds_its_token(served):
+    answers = served("plain").value
+    answer = answers["sampled"]["masks"]
+    masks = answer["meta_info"]["output_token_sampling_mask"]
+    assert answer["output_ids"] == answers["seeded"]["filters"]["output_ids"]
+    assert [token in mask for token, mask in zip(answer["output_ids"], masks, strict=True)] == [True] * LENGTH
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("masks and DRY", "return_sampling_mask cannot follow dry_multiplier"),
+        ("masks and repetition", "return_sampling_mask cannot follow repetition_penalty"),
+        ("beams and DRY", "beam search cannot follow dry_multiplier"),
+    ],
+)
+def test_the_engines_code_is_not_given_settings_that_it_would_drop(served, name, reason):
+    assert reason in served("plain").value["sampled"][name]["error"]
