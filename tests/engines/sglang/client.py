@@ -4,6 +4,7 @@ import asyncio
 import pkgutil
 
 import sglang
+from sglang.srt.managers.io_struct import GenerateReqInput
 
 
 def generate(options, groups):
@@ -25,6 +26,7 @@ async def _answer(engine, request):
     if processor := request.pop("processor", None):
         request["custom_logit_processor"] = pkgutil.resolve_name(processor).to_str()
     try:
-        return await engine.async_generate(**request)
+        # `async_generate` lacks some of the fields that the HTTP server takes.
+        return await anext(engine.tokenizer_manager.generate_request(GenerateReqInput(**request), None))
     except Exception as error:
         return {"error": str(error)}

@@ -15,7 +15,7 @@ def __getattr__(name):
 
 
 def _cells(slots, starts, ends):
-    """Rows and columns of the table from requests to cache locations: for each slot, those from its start to its end."""
+    """Rows and columns in the table of cache locations: for each slot, those from its start to its end."""
     spans = zip(slots.tolist(), starts.tolist(), ends.tolist(), strict=True)
     cells = [(slot, column) for slot, start, end in spans for column in range(start, end)]
     return [slot for slot, _ in cells], [column for _, column in cells]

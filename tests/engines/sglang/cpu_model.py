@@ -9,13 +9,16 @@ NAN_FROM_LENGTH = 200  # a request with this many tokens in the cache gets NaN l
 
 
 def register():
-    from sglang.srt.arg_groups.choices import DRAFT_ATTENTION_BACKEND_CHOICES
+    from sglang.srt.arg_groups.choices import DETERMINISTIC_ATTENTION_BACKEND_CHOICES, DRAFT_ATTENTION_BACKEND_CHOICES
     from sglang.srt.environ import envs
+    from sglang.srt.layers.attention.torch_native_backend import TorchNativeAttnBackend
     from sglang.srt.managers import scheduler
     from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
     scheduler.TEST_RETRACT = envs.SGLANG_TEST_RETRACT.get()  # a forked engine read it before it was set
-    # DFLASH was written for accelerators alone.
+    TorchNativeAttnBackend.get_cpu_graph_seq_len_fill_value = lambda backend: 1  # DP attention pads with it
+    # Deterministic mode and DFLASH were written for accelerators alone.
+    DETERMINISTIC_ATTENTION_BACKEND_CHOICES.append("torch_native")
     DRAFT_ATTENTION_BACKEND_CHOICES.append("torch_native")
     torch.Tensor.record_stream = lambda tensor, stream: None
 

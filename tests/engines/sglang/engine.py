@@ -4,13 +4,17 @@ Its imports take ten times as long as the rest of a start, and each of its proce
 are forks of one process that has done the imports, and that has loaded no plug-in.
 """
 
+import json
 import multiprocessing
 import multiprocessing.forkserver
 import os
 import pickle
 import signal
+import socket
 import sys
-from contextlib import suppress
+import time
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 from unittest import mock
 
@@ -38,10 +42,33 @@ def environment(folder, *, plugin=True, other_plugins=None, variables=None):
     return env | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).with_name("site")), env["PYTHONPATH"]])}
 
 
-def run_fresh(folder, env, options, groups):
-    """As a user would, with every process started anew. The `Outcome` holds an answer for each request of each group."""
-    function = "tests.engines.sglang.client:generate"
-    return launch.call(folder, env, function, _OPTIONS | options, groups, timeout=_TIMEOUT)
+@contextmanager
+def serving(folder, env, options):
+    """The HTTP server as a user starts it, with no fork. Yields a function that posts JSON and returns the answer."""
+    with socket.create_server((_OPTIONS["host"], 0)) as probe:
+        address = probe.getsockname()
+    flags = []
+    for name, value in (_OPTIONS | options | {"port": address[1], "skip_server_warmup": True}).items():
+        flags += [f"--{name.replace('_', '-')}", *([] if value is True else [value])]
+    log = Path(folder, "server.log")
+
+    def post(path, body):
+        with closing(HTTPConnection(*address, timeout=_TIMEOUT)) as connection:
+            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+            response = connection.getresponse()
+            return response.status, json.load(response)
+
+    with launch.running(["-m", "sglang.launch_server", *flags], env, log) as server:
+        deadline = time.monotonic() + _TIMEOUT
+        while not _is_listening(address):
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()[-8000:]
+            time.sleep(0.5)
+        yield post
+
+
+def _is_listening(address):
+    with socket.socket() as probe:
+        return probe.connect_ex(address) == 0
 
 
 def start_forking(folder):
@@ -51,7 +78,10 @@ def start_forking(folder):
 
 
 def run_forked(folder, env, options, groups):
-    """The same after `start_forking`. Variables that the engine reads as it is imported have no effect."""
+    """After `start_forking`. The `Outcome` has an answer for each request of each group.
+
+    Variables that the engine reads as it is imported have no effect here.
+    """
     answer, log = Path(folder, "answer.pickle"), Path(folder, "engine.log")
     arguments = (str(folder), env, _OPTIONS | options, groups, answer, log)
     process = multiprocessing.get_context("forkserver").Process(target=_in_fork, args=arguments)

@@ -1,5 +1,6 @@
-"""Other plug-ins, each of which gets in the way of ours."""
+"""Other plug-ins, which meddle with the functions that ours hooks."""
 
+from types import SimpleNamespace
 from unittest import mock
 
 _PIPELINE = "sglang.srt.sampling.sampling_pipeline.SamplingPipeline"
@@ -37,3 +38,19 @@ def pose_as_a_later_version_and_load_ours():
 
     with mock.patch("importlib.metadata.version", return_value="1.1.0"):
         register()
+
+
+def observe():
+    """This one does no harm: it wraps a function that ours has replaced, and gives it a sampling observer."""
+    from sglang.srt.plugins.hook_registry import HookRegistry, HookType
+
+    observer = SimpleNamespace(
+        is_active=lambda info: True,
+        before_grammar=lambda logits, info: logits.shape[1],
+        after_sample=lambda width, tokens: print(f"observed {tokens.item()} of {width}", flush=True),
+    )
+
+    def with_observer(original, *arguments, **keywords):
+        return original(*arguments, **keywords | {"observer": observer})
+
+    HookRegistry.register(f"{_PIPELINE}.sample", with_observer, HookType.AROUND)

@@ -10,8 +10,9 @@ from tests.runtime_execution.models import EOS, save_tiny_model, tiny_model
 
 
 def save_target(folder):
+    """A Qwen3, which the engine can run with DP attention."""
     save_tiny_model(folder)  # for the tokenizer
-    model = tiny_model(eos_token_id=EOS).requires_grad_(False)
+    model = tiny_model("qwen3", eos_token_id=EOS).requires_grad_(False)
     embeddings = model.model.embed_tokens.weight
     embeddings /= embeddings.square().mean(-1, keepdim=True).sqrt()  # the drafter lacks the last norm
     for layer in model.model.layers:

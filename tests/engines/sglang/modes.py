@@ -23,7 +23,8 @@ MODES = {
         groups=workload.EVERYTHING | workload.WITHOUT_DRAFTS | workload.SAMPLED_WITHOUT_DRAFTS | workload.PROBE
     ),
     "chunks and retraction": Mode({"chunked_prefill_size": 16, "enable_mixed_chunk": True}, _RETRACTING),
-    "two ranks": Mode({"tp_size": 2, "disable_overlap_schedule": True}),
+    "two ranks": Mode({"tp_size": 2, "disable_overlap_schedule": True, "grammar_backend": "llguidance"}),
+    "DP attention": Mode({"tp_size": 2, "attn_dp_size": 2}),
     "two stages": Mode({"pp_size": 2}),
     "n-gram trees": Mode({"speculative_algorithm": "NGRAM", "speculative_num_draft_tokens": 6}),
     "EAGLE chains": Mode(

@@ -55,7 +55,6 @@ def test_asking_for_masks_changes_no_token_and_each_mask_holds_its_token(served)
     [
         ("masks and DRY", "return_sampling_mask cannot follow dry_multiplier"),
         ("masks and repetition", "return_sampling_mask cannot follow repetition_penalty"),
-        ("beams and DRY", "beam search cannot follow dry_multiplier"),
     ],
 )
 def test_the_engines_code_is_not_given_settings_that_it_would_drop(served, name, reason):

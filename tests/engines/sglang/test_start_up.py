@@ -44,7 +44,7 @@ def test_registering_imports_nothing_heavy_unless_it_is_asked_for(tmp_path):
 @pytest.mark.parametrize(
     ("options", "variables", "reason"),
     [
-        ({"enable_watermark": True, "watermark_key": "00112233"}, {}, "--enable-watermark"),
+        ({"enable_watermark": True, "watermark_config": '{"key": "1f"}'}, {}, "--enable-watermark"),
         (_NGRAM | {"speculative_num_draft_tokens": 129}, {}, "--speculative-num-draft-tokens is above 128"),
         (_NGRAM | {"speculative_accept_threshold_acc": 0.5}, {}, "--speculative-accept-threshold"),
         (_NGRAM, {"SGLANG_SIMULATE_ACC_LEN": "2"}, "SGLANG_SIMULATE_ACC_LEN"),

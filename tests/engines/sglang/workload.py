@@ -109,10 +109,8 @@ WITHOUT_DRAFTS = {
         "greedy": _with_masks("selected", temperature=0, frequency_penalty=1),
     },
     "beams": {"beams": request(beam_width=3, n=2, max_new_tokens=5), "greedy": request(temperature=0)},
-    "prompt": {
-        "logprobs": with_logprobs(2, max_new_tokens=1) | {"logprob_start_len": 0},
-        "scores": with_logprobs(0, [4, 200], max_new_tokens=0),
-    },
+    "prompt": {"logprobs": with_logprobs(2, max_new_tokens=1) | {"logprob_start_len": 0}},
+    "no output": {"scores": with_logprobs(0, [4, 200], max_new_tokens=0)},
 }
 # What the stock engine's noise would change.
 SAMPLED_WITHOUT_DRAFTS = {
@@ -121,7 +119,6 @@ SAMPLED_WITHOUT_DRAFTS = {
         "completions": request(sampling_seed=1, n=3),
         "masks and DRY": _with_masks(top_k=5, custom_params={"dry_multiplier": 1}),
         "masks and repetition": _with_masks(top_k=5, repetition_penalty=1.2),
-        "beams and DRY": request(beam_width=2, custom_params={"dry_multiplier": 1}),
     }
 }
 

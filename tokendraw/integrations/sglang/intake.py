@@ -13,7 +13,7 @@ from sglang.srt.sampling.sampling_params_pool import _seed
 from tokendraw.integrations.plugin import request_params
 from tokendraw.integrations.sglang.start_up import backend_config
 from tokendraw_config import SamplingParams
-from tokendraw_config.sampling_params import switched_on
+from tokendraw_config.sampling_params import DEFAULTS
 from tokendraw_sampling import create_backend
 
 _SAME_NAMES = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "frequency_penalty", "presence_penalty")
@@ -40,7 +40,10 @@ class Intake:
         own = self._own_settings(req)
         params = request_params(own, _extra_settings(req), req.tokenizer)
         self._trial.admit(0, params)
-        _check_engines_features(req, params, own)
+        if req.return_sampling_mask:
+            _check_sampling_mask(params, SamplingParams(**own))
+        if req.custom_logit_processor is not None and get_exec().features.enable_custom_logit_processor:
+            _check_processor(req.custom_logit_processor)
         self._accepted[req] = params
 
     def admission(self, req: Any) -> Admission:
@@ -92,20 +95,19 @@ def _extra_settings(req: Any) -> dict[str, Any]:
     return extra
 
 
-def _check_engines_features(req: Any, params: SamplingParams, own: dict[str, Any]) -> None:
-    """Beams and sampling masks come from the engine's code, which knows only its own settings."""
-    if req.beam_group is not None or req.return_sampling_mask:
-        feature = "return_sampling_mask" if req.return_sampling_mask else "beam search"
-        plain = SamplingParams(**own)
-        unknown = [name for name, value in switched_on(params).items() if value != getattr(plain, name)]
-        if unknown:
-            raise ValueError(f"{feature} cannot follow {', '.join(unknown)} in custom_params")
-    if req.return_sampling_mask and get_spec().speculative_algorithm is not None:
-        raise ValueError("return_sampling_mask is not supported with speculative decoding")
-    if req.return_sampling_mask and params.repetition_penalty != 1:
+def _check_sampling_mask(params: SamplingParams, without_extras: SamplingParams) -> None:
+    """A mask comes from logits that the engine has edited, so it is right only where the engine's rules are ours."""
+    if extras := [name for name in DEFAULTS if getattr(params, name) != getattr(without_extras, name)]:
+        raise ValueError(f"return_sampling_mask cannot follow {', '.join(extras)} in custom_params")
+    if params.repetition_penalty != 1:
         raise ValueError("return_sampling_mask cannot follow repetition_penalty, which here counts the prompt too")
-    if req.custom_logit_processor is not None and get_exec().features.enable_custom_logit_processor:
-        try:  # the scheduler loads it for each step, and would not survive a failure there
-            CustomLogitProcessor.from_str(req.custom_logit_processor)
-        except Exception as error:
-            raise ValueError(f"custom_logit_processor cannot be loaded: {error!r}") from error
+    if get_spec().speculative_algorithm is not None:
+        raise ValueError("return_sampling_mask is not supported with speculative decoding")
+
+
+def _check_processor(serialized: str) -> None:
+    """The scheduler loads it for each step, and would not survive a failure there."""
+    try:
+        CustomLogitProcessor.from_str(serialized)
+    except Exception as error:
+        raise ValueError(f"custom_logit_processor cannot be loaded: {error!r}") from error
