@@ -4,7 +4,9 @@ import asyncio
 import pkgutil
 
 import sglang
+from sglang.srt.arg_groups.model_override_base import resolved_view
 from sglang.srt.managers.io_struct import GenerateReqInput
+from sglang.srt.server_args import ServerArgs
 
 
 def generate(options, groups):
@@ -14,6 +16,20 @@ def generate(options, groups):
         return {name: engine.loop.run_until_complete(_answers(engine, group)) for name, group in groups.items()}
     finally:
         engine.shutdown()
+
+
+def refusals(options, changes):
+    """Starts no engine. For each change to the options, the plug-in's reason for refusing them, or None."""
+    from tokendraw.integrations.plugin import PluginError
+    from tokendraw.integrations.sglang.start_up import check_options
+
+    reasons = dict.fromkeys(changes)
+    for name, change in changes.items():
+        try:
+            check_options(resolved_view(ServerArgs(**options | change)))
+        except PluginError as error:
+            reasons[name] = str(error)
+    return reasons
 
 
 async def _answers(engine, requests):

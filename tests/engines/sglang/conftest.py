@@ -18,9 +18,9 @@ def run(tmp_path_factory):
     """Starts an engine with these options, sends it the groups of requests, and returns the `Outcome`."""
     engine.start_forking(tmp_path_factory.mktemp("fork_server"))
 
-    def run(options, groups, **environment):
+    def run(options, groups, *, function="generate", **environment):
         folder = tmp_path_factory.mktemp("engine")
-        return engine.run_forked(folder, engine.environment(folder, **environment), options, groups)
+        return engine.run_forked(folder, engine.environment(folder, **environment), options, groups, function=function)
 
     return run
 

@@ -1,4 +1,4 @@
-"""A plug-in for the tests alone: the attention that speculation lacks on a plain CPU, and NaN logits on demand."""
+"""A plug-in for the tests alone: what the model lacks on a plain CPU, and NaN logits on demand. It samples nothing."""
 
 from types import SimpleNamespace
 from unittest import mock
@@ -29,6 +29,7 @@ def register():
         "speculative.draft_utils.DraftBackendFactory.create_decode_backend": _draft_steps_backend,
         "speculative.draft_utils.DraftBackendFactory.create_draft_extend_backend": _draft_extend_backend,
         "model_executor.model_runner.ModelRunner.forward": _run_model,
+        "model_executor.model_runner.ModelRunner.maybe_enable_batch_invariant_mode": lambda original, runner: None,
         "arg_groups.speculative_hook._handle_dflash": _allow_on_cpu,
     }.items():
         HookRegistry.register(f"sglang.srt.{name}", hook, HookType.AROUND)

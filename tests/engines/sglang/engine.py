@@ -77,13 +77,13 @@ def start_forking(folder):
         multiprocessing.forkserver.ensure_running()
 
 
-def run_forked(folder, env, options, groups):
-    """After `start_forking`. The `Outcome` has an answer for each request of each group.
+def run_forked(folder, env, options, groups, *, function="generate"):
+    """After `start_forking`. The `Outcome` has what that function of `client` returns.
 
     Variables that the engine reads as it is imported have no effect here.
     """
     answer, log = Path(folder, "answer.pickle"), Path(folder, "engine.log")
-    arguments = (str(folder), env, _OPTIONS | options, groups, answer, log)
+    arguments = (str(folder), env, function, _OPTIONS | options, groups, answer, log)
     process = multiprocessing.get_context("forkserver").Process(target=_in_fork, args=arguments)
     process.start()
     try:
@@ -95,7 +95,7 @@ def run_forked(folder, env, options, groups):
     return launch.Outcome(log.read_text(errors="replace"), answer.exists(), value)
 
 
-def _in_fork(folder, env, options, groups, answer, log):
+def _in_fork(folder, env, function, options, groups, answer, log):
     from tests.engines.sglang import client
 
     os.setsid()
@@ -106,4 +106,4 @@ def _in_fork(folder, env, options, groups, answer, log):
     sys.path.insert(0, folder)  # which holds the entry points
     multiprocessing.set_start_method("fork", force=True)
     with mock.patch("multiprocessing.set_start_method"):  # the engine would choose "spawn"
-        answer.write_bytes(pickle.dumps(client.generate(options, groups)))
+        answer.write_bytes(pickle.dumps(getattr(client, function)(options, groups)))

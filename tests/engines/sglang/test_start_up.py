@@ -44,17 +44,36 @@ def test_registering_imports_nothing_heavy_unless_it_is_asked_for(tmp_path):
 @pytest.mark.parametrize(
     ("options", "variables", "reason"),
     [
-        ({"enable_watermark": True, "watermark_config": '{"key": "1f"}'}, {}, "--enable-watermark"),
         (_NGRAM | {"speculative_num_draft_tokens": 129}, {}, "--speculative-num-draft-tokens is above 128"),
         (_NGRAM | {"speculative_accept_threshold_acc": 0.5}, {}, "--speculative-accept-threshold"),
         (_NGRAM, {"SGLANG_SIMULATE_ACC_LEN": "2"}, "SGLANG_SIMULATE_ACC_LEN"),
         ({"max_running_requests": 10**9}, {}, "lower --max-running-requests"),
         ({}, {"TOKENDRAW_PLUGIN": "perhaps"}, "set it to 1 or 0"),
     ],
-    ids=["watermark", "many drafts", "threshold", "simulation", "memory", "switch"],
+    ids=["many drafts", "threshold", "simulation", "memory", "switch"],
 )
 def test_what_it_cannot_serve_stops_the_engine(run, target, options, variables, reason):
     assert_refused(run({"model_path": target} | options, {}, variables=variables), reason)
+
+
+def test_options_that_need_an_accelerator_are_refused_too(run, target):
+    """On a CPU the engine itself would stop before the plug-in saw most of these."""
+    eagle = {"speculative_algorithm": "EAGLE", "speculative_use_rejection_sampling": True}
+    changes = {
+        "--device xpu": {"device": "xpu"},
+        "--use-ray": {"use_ray": True},
+        "--sampling-backend token_oracle": {"sampling_backend": "token_oracle"},
+        "--enable-watermark": {"enable_watermark": True},
+        "--dllm-algorithm": {"dllm_algorithm": "LowConfidence"},
+        "--rl-on-policy-target": {"rl_on_policy_target": "fsdp"},
+        "--speculative-use-block-verification": eagle | {"speculative_use_block_verification": True},
+        "multi-layer EAGLE": eagle | {"enable_multi_layer_eagle": True},
+        "--pp-size": eagle | {"pp_size": 2},
+    } | {f"--speculative-algorithm {name}": {"speculative_algorithm": name} for name in ("DSPARK", "DFLY", "UNO")}
+    served = {"served": eagle | {"device": "cuda", "sampling_backend": "flashinfer"}}
+    reasons = run({"model_path": target}, changes | served, function="refusals").value
+    assert [name for name, reason in reasons.items() if name in (reason or "")] == list(changes)
+    assert reasons["served"] is None
 
 
 def test_ragged_verification_stops_the_engine(run, target, tmp_path):

@@ -4,13 +4,16 @@ import re
 
 from tests.engines.decoder import decoder_tokens
 from tests.engines.sglang import workload
+from tests.engines.sglang.answers import assert_same_reports
 from tests.engines.sglang.workload import LENGTH, PROMPT, SEEDED, request
 from tests.runtime_execution.models import VOCAB
 from tokendraw_config import SamplingParams
 
 
-def test_deterministic_mode_gives_its_own_seed_to_a_request_without_one(run, target):
-    answers = run({"model_path": target, "enable_deterministic_inference": True}, {"all": {"one": request()}}).value
+def test_deterministic_mode_gives_its_own_seed_to_a_request_without_one(run, stock, target):
+    groups = {"all": {"one": request()}, "one length": workload.LOGPROBS["one length"]}
+    answers = run({"model_path": target, "enable_deterministic_inference": True}, groups).value
+    assert_same_reports(answers["one length"], stock.value["one length"])
     assert [answers["all"]["one"]["output_ids"]] == decoder_tokens(target, [(PROMPT, SamplingParams(seed=42), LENGTH)])
 
 

@@ -1,0 +1,1 @@
+"""Stands in for a library that the HTTP server imports, and uses only for audio."""
