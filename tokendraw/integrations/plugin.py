@@ -11,6 +11,8 @@ from typing import Any
 
 from tokendraw import __version__
 from tokendraw_config import SamplingParams
+from tokendraw_config.settings.body import Body
+from tokendraw_config.settings.order import PENALTIES_OFF
 from tokendraw_config.settings.translate import translate_settings
 
 
@@ -28,7 +30,8 @@ def is_requested() -> bool:
 def check_version(package: str, tested: str) -> None:
     """The seams are private, so only the release series that is tested, such as "0.35", is taken on trust."""
     version = metadata.version(package)
-    if not f"{version}.".startswith(f"{tested}.") and not _switch("TOKENDRAW_PLUGIN_ANY_VERSION"):
+    release = version.partition("+")[0]  # without the label of a build, such as cu130
+    if not f"{release}.".startswith(f"{tested}.") and not _switch("TOKENDRAW_PLUGIN_ANY_VERSION"):
         raise PluginError(
             f"the plug-in is tested with {package} {tested}, and this is {version}; install {package}=={tested}.*, "
             "set TOKENDRAW_PLUGIN_ANY_VERSION=1 to try it anyway, or unset TOKENDRAW_PLUGIN"
@@ -45,8 +48,13 @@ def request_params(own: Mapping[str, Any], extra: Mapping[str, Any] | None, toke
 
     Keys that are not settings are left alone, since the engine's other extensions use that field too.
     """
-    named = translate_settings(extra, fields(SamplingParams), None, tokenizer) if extra else {}
-    return SamplingParams(**{**own, **named})
+    if not extra:
+        return SamplingParams(**own)
+    given = Body(extra)
+    # A penalty window is checked only beside a penalty, and the translation leaves out whatever is at its default.
+    penalties = {name: own[name] for name in PENALTIES_OFF if name in own and name not in given}
+    named = translate_settings({**extra, **penalties}, fields(SamplingParams), None, tokenizer)
+    return SamplingParams(**{name: value for name, value in own.items() if name not in given} | named)
 
 
 def _switch(name: str) -> bool:
