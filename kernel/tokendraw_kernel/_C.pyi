@@ -6,7 +6,6 @@ from torch import Tensor
 
 from tokendraw_kernel._native.call import Call, Options
 from tokendraw_kernel.results import SamplingResult
-from tokendraw_kernel.state.slot_memory import SlotMemory
 
 # csrc/python/bind_jobs.h
 
@@ -43,7 +42,11 @@ def plain_draw(
     task: str, allocator: ModuleType, new_seeds: Callable[..., object]
 ) -> Callable[..., SamplingResult | None]: ...
 def plain_step(
-    allocator: ModuleType, memory: SlotMemory, options: Options, report_on_request: bool, max_requests: int
+    allocator: ModuleType,
+    memory: object,  # a `SlotMemory`, whose module imports this one
+    options: Options,
+    report_on_request: bool,
+    max_requests: int,
 ) -> Callable[..., SamplingResult | None]: ...
 
 # csrc/python/bind_build.h

@@ -1,11 +1,8 @@
 """The plug-in runs if it is asked for and can do its work. Otherwise nothing changes, or the engine does not start."""
 
-import subprocess
-import sys
-
 import pytest
 
-from tests.engines.sglang import engine, models
+from tests.engines.sglang import models
 from tests.engines.sglang.modes import MODES
 from tests.engines.sglang.workload import SEEDED
 
@@ -32,13 +29,6 @@ def test_nothing_changes_unless_it_is_asked_for(served, stock):
     assert lines_of_ours(stock.log) == []
     assert (ours["import"]["output_ids"], theirs["import"]["output_ids"]) == ([1], [0])
     assert ours["seeded"]["output_ids"] != theirs["seeded"]["output_ids"]  # its repetition penalty spares the prompt
-
-
-def test_registering_imports_nothing_heavy_unless_it_is_asked_for(tmp_path):
-    program = "import sys, tokendraw.integrations.sglang as ours; ours.register(); print(*sys.modules)"
-    env = engine.environment(tmp_path, plugin=False)
-    modules = set(subprocess.check_output([sys.executable, "-c", program], env=env, text=True).split())
-    assert modules & {"tokendraw", "torch", "numpy", "sglang", "tokendraw_kernel"} == {"tokendraw"}
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,11 @@ SEEDED = {
     "filter_order": _extra(9, top_k=3, top_p=0.7, filter_order="sequential", no_repeat_ngram_size=4),
     "thinking_budget": _extra(10, thinking_budget=5, thinking_start_ids=[7], thinking_end_ids=[100, 101]),
     "banned_sequences": (
-        request(sampling_seed=11, logit_bias=_FEW_AS_JSON, custom_params={"banned_sequences": "[[5, 9], [0, 0]]"}),
+        request(
+            sampling_seed=11,
+            logit_bias=_FEW_AS_JSON,
+            custom_params={"tokendraw": '{"banned_sequences": [[5, 9], [0, 0]]}'},  # it lets no list of lists through
+        ),
         SamplingParams(seed=11, logit_bias=FEW, banned_sequences=[[5, 9], [0, 0]]),
     ),
 }
@@ -130,7 +134,7 @@ REFUSED = {
     "lacking": (request(custom_params={"mirostat": 2}), "mirostat"),
     "unknown token": (request(custom_params={"banned_token_ids": [VOCAB]}), "banned_token_ids must hold ids"),
     "no markers": (request(custom_params={"thinking_budget": 3}), "thinking_budget needs both"),
-    "bad JSON": (request(custom_params={"banned_sequences": "[[1,"}), "banned_sequences must be a list of lists"),
+    "bad JSON": (request(custom_params={"tokendraw": "{"}), "'tokendraw' is not JSON"),
     "bad processor": (request(fields={"custom_logit_processor": "{"}), "custom_logit_processor cannot be loaded"),
 }
 FAILING = {

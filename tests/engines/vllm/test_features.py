@@ -42,6 +42,7 @@ REFUSED = {
     "lacking": ({"mirostat": 2}, "mirostat"),
     "not_in_vocabulary": ({"banned_token_ids": [49_152]}, "banned_token_ids must hold ids"),
     "vllms_own": ({"seed": 3}, "seed cannot be set through the extra arguments"),
+    "vllms_own_at_its_default": ({"top_k": 0}, "top_k cannot be set through the extra arguments"),
     "not_json": ({"tokendraw": "{"}, "is not JSON"),
 }
 FAILING = {

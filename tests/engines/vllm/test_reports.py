@@ -6,6 +6,7 @@ import transformers
 
 import tokendraw
 from tests.engines.vllm.engine import NGRAM_DRAFTS, SEEDED, generate, seeded_params, seeded_requests
+from tests.runtime_execution.models import save_tiny_model
 
 LENGTH = 12
 
@@ -77,8 +78,6 @@ def test_raw_reports_are_right_whoever_makes_them(tmp_path, tiny_model, mode):
 
 @pytest.mark.parametrize("forced", ["</think>", "Enough.</think>"], ids=["ours", "handed back"])
 def test_a_thinking_budget_forces_vllms_closing_words(tmp_path, forced):
-    from tests.runtime_execution.models import save_tiny_model
-
     model = save_tiny_model(tmp_path / "model", head_dim=32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     tokenizer.add_tokens(["<think>", "</think>"])

@@ -24,15 +24,13 @@ def refusals(model):
     from tokendraw.integrations.plugin import PluginError
     from tokendraw.integrations.vllm.refusals import check_config
 
+    messages = []
     for options in REFUSED.values():
         config = vllm.EngineArgs(**OPTIONS | {"model": model, "max_num_batched_tokens": 1024} | options)
         with pytest.raises(PluginError) as caught:
             check_config(config.create_engine_config())
-        yield str(caught.value)
-
-
-def listed_refusals(model):
-    return list(refusals(model))
+        messages.append(str(caught.value))
+    return messages
 
 
 def start_with_a_worker_that_has_no_plug_in(model):
@@ -46,7 +44,7 @@ def start_with_a_worker_that_has_no_plug_in(model):
 
 
 def test_each_option_that_we_cannot_serve_is_named(tmp_path, tiny_model):
-    messages = launch.call(tmp_path, environment(tmp_path), f"{__name__}:listed_refusals", tiny_model).value
+    messages = launch.call(tmp_path, environment(tmp_path), f"{__name__}:refusals", tiny_model).value
     for named, message in zip(REFUSED, messages, strict=True):
         assert named in message
 

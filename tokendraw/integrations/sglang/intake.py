@@ -1,6 +1,5 @@
 """From SGLang's requests to our settings."""
 
-import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -17,8 +16,6 @@ from tokendraw_config.sampling_params import DEFAULTS
 from tokendraw_sampling import create_backend
 
 _SAME_NAMES = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "frequency_penalty", "presence_penalty")
-# SGLang lets no list of lists into `custom_params`, so these come as JSON text.
-_NESTED_KEYS = ("banned_sequences", "bad_words_ids", "sequence_bias")
 
 
 class Admission(NamedTuple):
@@ -82,12 +79,6 @@ def _stop_tokens(req: Any) -> Iterable[int]:
 def _extra_settings(req: Any) -> dict[str, Any]:
     given = req.sampling_params.custom_params or {}
     extra = {key: value for key, value in given.items() if not key.startswith("__")}  # those are the engine's notes
-    for key in _NESTED_KEYS:
-        if isinstance(extra.get(key), str):
-            try:
-                extra[key] = json.loads(extra[key])
-            except ValueError as error:
-                raise ValueError(f"{key} must be a list of lists, as JSON text: {error}") from None
     budget = extra.get("thinking_budget")
     engine_reads_budget = req.custom_logit_processor is not None or get_serving().enable_strict_thinking
     if engine_reads_budget or (isinstance(budget, int) and budget < 0):

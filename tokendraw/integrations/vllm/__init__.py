@@ -2,12 +2,6 @@
 
 from tokendraw.integrations import plugin
 
-TESTED_VERSION = "0.35"
-
 
 def register() -> None:
-    if plugin.is_requested():
-        plugin.check_version("vllm", TESTED_VERSION)
-        from tokendraw.integrations.vllm.hooks import install
-
-        install()
+    plugin.install("vllm", tested="0.35")

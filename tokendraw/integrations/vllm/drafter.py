@@ -10,7 +10,7 @@ from vllm.v1.worker.gpu.spec_decode.dflash.speculator import DFlashSpeculator
 from vllm.v1.worker.gpu.spec_decode.multi_module_mtp.speculator import MultiModuleMTPSpeculator
 
 from tokendraw.integrations.vllm.refusals import refusal
-from tokendraw.integrations.vllm.seams import wrap
+from tokendraw.integrations.plugin import wrap
 from tokendraw_kernel import sample
 
 

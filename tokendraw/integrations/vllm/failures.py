@@ -9,7 +9,7 @@ from typing import Any
 
 from vllm.outputs import RequestError
 
-from tokendraw.integrations.vllm.seams import logger
+from tokendraw.integrations.vllm.log import logger
 from tokendraw_config.choices import Status
 
 

@@ -9,10 +9,10 @@ from vllm.v1.engine.core import EngineCore
 from vllm.v1.engine.input_processor import InputProcessor
 from vllm.v1.worker.worker_base import WorkerWrapperBase
 
-from tokendraw.integrations import plugin
+from tokendraw.integrations.plugin import PluginError, greeting, wrap
 from tokendraw.integrations.vllm.failures import end_failed_requests
 from tokendraw.integrations.vllm.refusals import check_config
-from tokendraw.integrations.vllm.seams import logger, wrap
+from tokendraw.integrations.vllm.log import logger
 from tokendraw.integrations.vllm.settings import RequestReader
 
 _ROLL_CALL = "samples_with_tokendraw"  # a method that a worker gains once our sampler is in place
@@ -41,10 +41,10 @@ def _check_workers(initialize_kv_caches: Callable[..., Any], core: Any, *args: A
     try:
         core.collective_rpc(_ROLL_CALL)
     except Exception as error:
-        raise plugin.PluginError(
+        raise PluginError(
             "a worker does not have the plug-in; install tokendraw and set TOKENDRAW_PLUGIN=1 on every node"
         ) from error
-    logger.info(plugin.greeting("vllm"))
+    logger.info(greeting("vllm"))
     return initialize_kv_caches(core, *args, **kwargs)
 
 

@@ -11,7 +11,7 @@ from tokendraw.integrations.vllm.drafter import share_noise
 from tokendraw.integrations.vllm.failures import mark_failed_requests
 from tokendraw.integrations.vllm.refusals import refusal
 from tokendraw.integrations.vllm.sampler import Sampler
-from tokendraw.integrations.vllm.seams import wrap
+from tokendraw.integrations.plugin import wrap
 
 
 def attach(runner: Any) -> None:

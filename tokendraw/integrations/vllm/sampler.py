@@ -13,7 +13,7 @@ from vllm.v1.worker.gpu.spec_decode.rejection_sampler import gather_draft_sample
 
 from tokendraw.integrations.vllm.processors import EngineProcessors
 from tokendraw.integrations.vllm.reports import Reports, sampling_masks
-from tokendraw.integrations.vllm.seams import logger
+from tokendraw.integrations.vllm.log import logger
 from tokendraw.integrations.vllm.settings import RequestReader
 from tokendraw_config import SamplingBackendConfig, SamplingParams
 from tokendraw_config.limits import MAX_KEPT, MAX_TOP_LOGPROBS

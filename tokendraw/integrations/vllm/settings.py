@@ -36,16 +36,17 @@ class RequestReader:
 
     def prepare(self, params: Any, tokenizer: Any) -> None:
         """Raises whatever admission would, and turns the words in `extra_args` into ids: a worker has no tokenizer."""
-        if extra := plugin.extra_settings(params.extra_args, tokenizer):
+        if extra := plugin.extra_settings(_same_names(params), params.extra_args, tokenizer):
             params.extra_args = {**params.extra_args, plugin.SECTION: extra}  # a new dict, since copies share the old
         check_admission(switched_on(self.read(params)), self._model.get_vocab_size())
 
     def read(self, params: Any) -> SamplingParams:
-        extra = plugin.extra_settings(params.extra_args)
+        own = _same_names(params)
+        extra = plugin.extra_settings(own, params.extra_args)
         if taken := sorted(extra.keys() & _NOT_EXTRA):
             raise ValueError(f"{', '.join(taken)} cannot be set through the extra arguments; use vLLM's own fields")
         bias = params.logit_bias or {}
-        settings = {name: getattr(params, name) for name in _SAME_NAMES} | {
+        settings = own | {
             "logit_bias": {token: amount for token, amount in bias.items() if amount != -math.inf} or None,
             "stop_token_ids": sorted(params.all_stop_token_ids) if params.min_tokens else (),
             "logprobs": self._logprobs(params),
@@ -77,6 +78,10 @@ class RequestReader:
         if params.top_k > _MOST_MASKED_TOP_K:
             raise ValueError(f"with return_sampling_mask, top_k can be at most {_MOST_MASKED_TOP_K}")
         return MAX_KEPT
+
+
+def _same_names(params: Any) -> dict[str, Any]:
+    return {name: getattr(params, name) for name in _SAME_NAMES}
 
 
 def _thinking_markers(reasoning: Any) -> dict[str, Any]:
