@@ -9,8 +9,8 @@ from vllm.v1.worker.gpu.spec_decode.autoregressive.speculator import AutoRegress
 from vllm.v1.worker.gpu.spec_decode.dflash.speculator import DFlashSpeculator
 from vllm.v1.worker.gpu.spec_decode.multi_module_mtp.speculator import MultiModuleMTPSpeculator
 
-from tokendraw.integrations.vllm.refusals import refusal
 from tokendraw.integrations.plugin import wrap
+from tokendraw.integrations.vllm.refusals import refusal
 from tokendraw_kernel import sample
 
 

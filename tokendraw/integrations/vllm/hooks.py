@@ -11,8 +11,8 @@ from vllm.v1.worker.worker_base import WorkerWrapperBase
 
 from tokendraw.integrations.plugin import PluginError, greeting, wrap
 from tokendraw.integrations.vllm.failures import end_failed_requests
-from tokendraw.integrations.vllm.refusals import check_config
 from tokendraw.integrations.vllm.log import logger
+from tokendraw.integrations.vllm.refusals import check_config
 from tokendraw.integrations.vllm.settings import RequestReader
 
 _ROLL_CALL = "samples_with_tokendraw"  # a method that a worker gains once our sampler is in place

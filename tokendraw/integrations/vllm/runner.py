@@ -7,11 +7,11 @@ from vllm.v1.worker.gpu.async_utils import AsyncOutput
 from vllm.v1.worker.gpu.model_runner import GPUModelRunner
 from vllm.v1.worker.gpu.sample.sampler import Sampler as StockSampler
 
+from tokendraw.integrations.plugin import wrap
 from tokendraw.integrations.vllm.drafter import share_noise
 from tokendraw.integrations.vllm.failures import mark_failed_requests
 from tokendraw.integrations.vllm.refusals import refusal
 from tokendraw.integrations.vllm.sampler import Sampler
-from tokendraw.integrations.plugin import wrap
 
 
 def attach(runner: Any) -> None:

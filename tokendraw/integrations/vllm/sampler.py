@@ -11,9 +11,9 @@ from vllm.v1.worker.gpu.metrics.logits import get_num_nans
 from vllm.v1.worker.gpu.sample.output import SamplerOutput
 from vllm.v1.worker.gpu.spec_decode.rejection_sampler import gather_draft_sampled
 
+from tokendraw.integrations.vllm.log import logger
 from tokendraw.integrations.vllm.processors import EngineProcessors
 from tokendraw.integrations.vllm.reports import Reports, sampling_masks
-from tokendraw.integrations.vllm.log import logger
 from tokendraw.integrations.vllm.settings import RequestReader
 from tokendraw_config import SamplingBackendConfig, SamplingParams
 from tokendraw_config.limits import MAX_KEPT, MAX_TOP_LOGPROBS
