@@ -58,7 +58,7 @@ def serving(folder, env, options):
             response = connection.getresponse()
             return response.status, json.load(response)
 
-    with launch.running(["-m", "sglang.launch_server", *flags], env, log) as server:
+    with launch.running(["-m", "sglang.cli.main", "serve", *flags], env, log) as server:
         deadline = time.monotonic() + _TIMEOUT
         while not _is_listening(address):
             assert server.poll() is None and time.monotonic() < deadline, log.read_text()[-8000:]

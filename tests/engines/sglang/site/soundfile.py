@@ -1,1 +1,0 @@
-"""Stands in for a library that the HTTP server imports, and uses only for audio."""
