@@ -53,7 +53,7 @@ FAILING = {
 }
 OURS = {
     "few_allowed": greedy(length=1, regex="0", logprobs=4),
-    "words": greedy(extra_args={"bad_words": ["Paris"], "unrelated": 1}),
+    "words": greedy(extra_args={"bad_words": ["Paris"], "unrelated": 1, "eos_token_id": 3}),
     "section": greedy(extra_args={"tokendraw": f'{{"sequence_bias": [[[{PARIS}, 88], 50]]}}', "mirostat": 2}),
     "unseeded": (PROMPT, {"temperature": 2, "max_tokens": LENGTH}),
     "unseeded_too": (PROMPT, {"temperature": 2, "max_tokens": LENGTH}),

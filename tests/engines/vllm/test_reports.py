@@ -58,6 +58,17 @@ def test_processed_logprobs_and_sampling_masks_are_the_backends(tmp_path, tiny_m
     assert "top_k can be at most 2048" in answers["long"].refusal
 
 
+def test_a_greedy_requests_processed_logprobs_are_those_at_temperature_one(tmp_path, tiny_model):
+    greedy = {"temperature": 0, "max_tokens": 1, "logprobs": 3}
+    requests = {"plain": ([5, 6], greedy), "penalised": ([5, 6], greedy | {"presence_penalty": 0.1})}
+    answers = generate(tmp_path, tiny_model, requests, logprobs_mode="processed_logprobs").value.answers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny_model)
+    best, ids = (each.tolist() for each in model(torch.tensor([[5, 6]])).logits[0, -1].log_softmax(0).topk(3))
+    assert values(answers["plain"].logprobs[0]) == pytest.approx(dict(zip(ids, best, strict=True)), abs=1e-4)
+    assert values(answers["penalised"].logprobs[0]) == {ids[0]: 0}
+
+
 @pytest.mark.parametrize("mode", ["raw_logprobs", "raw_logits"])
 def test_raw_reports_are_right_whoever_makes_them(tmp_path, tiny_model, mode):
     requests = seeded_requests(LENGTH)
@@ -89,6 +100,19 @@ def test_a_thinking_budget_forces_vllms_closing_words(tmp_path, forced):
     closing = tokenizer.encode(forced)
     settings = {"seed": 1, "thinking_token_budget": 4, "max_tokens": 4 + len(closing), "ignore_eos": True}
     reasoning = {"reasoning_parser": "deepseek_r1", "reasoning_start_str": "<think>", "reasoning_end_str": forced}
-    requests = {"thinker": (tokenizer.encode("Hi<think>"), settings)}
+    bans = {
+        "none": {},
+        "of other words": {"bad_words": ["Qq"]},
+        "of the last token": {"logit_bias": {closing[-1]: -torch.inf}},
+        "of a sequence": {"extra_args": {"banned_sequences": [[7, closing[0]]]}},
+        "of all but a few": {"allowed_token_ids": [40, 41]},
+        "of n-grams": {"extra_args": {"no_repeat_ngram_size": 1}},
+    }
+    requests = {name: (tokenizer.encode("Hi<think>"), settings | ban) for name, ban in bans.items()}
     answers = generate(tmp_path, model, requests, reasoning_config=reasoning).value.answers
-    assert answers["thinker"].tokens[4:] == closing
+    for name, answer in answers.items():
+        if forced == "</think>" or name in ("none", "of other words"):
+            assert answer.tokens[4:] == closing, name
+        else:
+            assert "may hit the words that end thinking" in answer.refusal, name
+    assert answers.keys() == bans.keys()

@@ -1,5 +1,7 @@
 """The engine stops, with the reason, wherever it would not sample with tokendraw."""
 
+from unittest import mock
+
 import pytest
 
 from tests.engines import launch
@@ -41,6 +43,29 @@ def start_with_a_worker_that_has_no_plug_in(model):
     vllm.plugins.load_general_plugins()
     WorkerWrapperBase.init_device = WorkerWrapperBase.init_device.__wrapped__
     vllm.LLM(model, **OPTIONS)
+
+
+def warm_up(model):
+    """Runs in vLLM's process. Returns the slots' bytes before and after, and the sizes of the batches it edited."""
+    import vllm
+    from vllm.v1.worker.gpu.warmup import warmup_kernels
+
+    from tests.engines.vllm.drive import ForcedToken
+
+    def in_worker(worker):
+        backend = worker.model_runner.sampler._backend
+        before = backend.nbytes
+        with mock.patch.object(ForcedToken, "apply", side_effect=lambda logits, _: logits) as apply:
+            warmup_kernels(worker.model_runner, worker.execute_model, worker.sample_tokens)
+        return before, backend.nbytes, [len(call.args[0]) for call in apply.call_args_list]
+
+    return vllm.LLM(model, logits_processors=[ForcedToken], **OPTIONS).collective_rpc(in_worker)[0]
+
+
+def test_the_warm_up_takes_the_memory_of_a_processor_and_none_for_histories(tmp_path, tiny_model):
+    before, after, edited = launch.call(tmp_path, environment(tmp_path), f"{__name__}:warm_up", tiny_model).value
+    assert after == before
+    assert max(edited) == OPTIONS["max_num_seqs"]
 
 
 def test_each_option_that_we_cannot_serve_is_named(tmp_path, tiny_model):

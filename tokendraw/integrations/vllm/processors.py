@@ -16,12 +16,13 @@ _SERVED_BY_US = (BadWordsState, LogitBiasState, PenaltiesState)
 class EngineProcessors:
     def __init__(self, stock: Any, *, thinking: bool) -> None:
         self._custom = [each for each in stock.logits_processors if type(each) not in _SERVED_BY_US]
-        self._budgets = [stock.thinking_budget_state] if thinking else []
+        self._budgets = [stock.thinking_budget_state] if thinking and stock.thinking_budget_state.enabled else []
         self._is_edited = np.zeros(stock.req_states.max_num_reqs, dtype=bool)
 
-    def add_request(self, slot: int, params: Any) -> None:
+    def add_request(self, slot: int, params: Any, *, is_warm_up: bool) -> None:
         answers = [each.add_request(slot, params) for each in self._custom + self._budgets]  # all must hear of it
-        self._is_edited[slot] = any(answers)
+        # vLLM leaves room for the memory that its warm-up takes, so that must include the copy which they edit.
+        self._is_edited[slot] = bool(answers) if is_warm_up else any(answers)
 
     def apply_staged_writes(self) -> None:
         for each in self._custom + self._budgets:

@@ -17,7 +17,7 @@ _OFF = -1
 
 
 class Reports:
-    """Takes a request's logprobs from the step if that has them, and otherwise from vLLM's code, on the raw logits."""
+    """Takes a request's logprobs from the step if that has them, and otherwise from vLLM's code."""
 
     def __init__(self, stock: Any) -> None:
         self._stock = stock

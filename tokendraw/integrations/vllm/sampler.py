@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+import vllm
 from torch import Tensor
 from vllm.v1.worker.gpu.input_batch import get_num_sampled_and_rejected
 from vllm.v1.worker.gpu.metrics.logits import get_num_nans
@@ -20,6 +21,7 @@ from tokendraw_config.limits import MAX_KEPT, MAX_TOP_LOGPROBS
 from tokendraw_sampling import create_backend
 
 _FAILS_AT_ONCE = SamplingParams(allowed_token_ids=[0], banned_token_ids=[0])
+_WARM_UP = vllm.SamplingParams.for_sampler_warmup()
 
 
 @dataclass(slots=True)
@@ -65,7 +67,7 @@ class Sampler:
             params.seed -= 2**64
         self.sampling_states.add_request(slot, params)
         self._stock.logprob_token_ids_state.add_request(slot, params)
-        self._processors.add_request(slot, params)
+        self._processors.add_request(slot, params, is_warm_up=params == _WARM_UP)
 
     def apply_staged_writes(self) -> None:
         self.sampling_states.apply_staged_writes()
@@ -78,8 +80,11 @@ class Sampler:
             params = replace(self._reader.read(request.sampling_params), seed=int(self.sampling_states.seeds.np[slot]))
             if self._processors.edits(slot) and self._backend.config.logprobs_mode == "raw":
                 params = replace(params, logprobs=None)  # the step will not see this request's raw logits
+            if request.sampling_params == _WARM_UP:  # whose bad words would give every slot memory for a whole history
+                params = replace(params, banned_sequences=())
             self._admit(slot, params, request.prefill_token_ids, request.prompt_len)
-        except (TypeError, ValueError) as error:  # from a front end without the plug-in
+        # A bad setting comes from a front end without the plug-in.
+        except (TypeError, ValueError, torch.OutOfMemoryError) as error:
             logger.error("Request %s cannot be sampled: %s", request.req_id, error)
             self._backend.admit(slot, params := _FAILS_AT_ONCE)
         self._reports.add_request(slot, asks=request.sampling_params.num_logprobs is not None, count=params.logprobs)
@@ -116,12 +121,13 @@ class Sampler:
             _, rejected = get_num_sampled_and_rejected(
                 emitted, batch.seq_lens, row_starts, batch.idx_mapping, prefill_lengths
             )
+        reported = edited if self._backend.config.logprobs_mode == "processed" else logits
         masks = None
         if self._stock.return_sampling_mask:
             masks, status = sampling_masks(result, self._vocab)
         return _Output(
             sampled_token_ids=tokens,
-            logprobs_tensors=self._reports.logprobs(result, tokens, logits, rows, batch),
+            logprobs_tensors=self._reports.logprobs(result, tokens, reported, rows, batch),
             num_nans=get_num_nans(logits) if self._stock.compute_nans else None,
             num_sampled=emitted,
             num_rejected=rejected,
