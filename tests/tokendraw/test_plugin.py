@@ -99,12 +99,21 @@ def test_further_settings_add_to_the_engines_and_win():
         ({"top_k": 5}, {"top_k": 0}),
         ({"min_tokens": 3}, {"min_tokens": 0}),
         ({"repetition_penalty": 1.2}, {"penalty_window": 8}),
-        ({"min_tokens": 3}, {"stop_token_ids": [4]}),
         ({"thinking_budget": 3}, {"thinking_end_ids": [4]}),
     ],
 )
 def test_a_further_setting_may_switch_off_or_refine_one_of_the_engines(own, extra):
     assert plugin.request_params(own, extra) == SamplingParams(**own | extra)
+
+
+@pytest.mark.parametrize(("name", "value"), [("seed", 1), ("stop_token_ids", [4]), ("logprobs", 2), ("max_kept", 8)])
+def test_a_setting_that_the_engine_acts_on_too_is_refused(name, value):
+    with pytest.raises(ValueError, match=f"{name} cannot be set through the extra arguments"):
+        plugin.request_params({"min_tokens": 3}, {name: value})
+
+
+def test_an_argument_of_the_engines_processors_is_left_to_them():
+    assert plugin.request_params({"min_tokens": 3}, {"eos_token_id": 4}) == SamplingParams(min_tokens=3)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import importlib
 import json
 import os
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
 from importlib import metadata
 from typing import Any
@@ -21,6 +21,9 @@ from tokendraw_config.settings.order import PENALTIES_OFF
 from tokendraw_config.settings.translate import translate_settings
 
 SECTION = "tokendraw"
+# An engine itself derives the seeds of several completions, stops requests and returns reports.
+ENGINES_OWN = frozenset({"seed", "stop_token_ids", "logprobs", "max_kept"})
+_READ_BY_ENGINES = {"eos_token_id"}  # an argument of their processors for OCR, and to us a name of `stop_token_ids`
 
 Hook = Callable[..., Any]  # gets the function that it wraps, and then that function's arguments
 
@@ -99,6 +102,8 @@ def extra_settings(own: Mapping[str, Any], extra: Mapping[str, Any] | None, toke
     """
     if extra and SECTION in extra:
         extra = _section(extra[SECTION])
+    elif extra:
+        extra = {key: value for key, value in extra.items() if key not in _READ_BY_ENGINES}
     if not extra:
         return {}
     given = Body(extra)
@@ -111,7 +116,15 @@ def extra_settings(own: Mapping[str, Any], extra: Mapping[str, Any] | None, toke
 
 def request_params(own: Mapping[str, Any], extra: Mapping[str, Any] | None, tokenizer: Any = None) -> SamplingParams:
     """Where both have a setting, `extra` wins."""
-    return SamplingParams(**{**own, **extra_settings(own, extra, tokenizer)})
+    further = extra_settings(own, extra, tokenizer)
+    check_not_own(further, ENGINES_OWN)
+    return SamplingParams(**{**own, **further})
+
+
+def check_not_own(further: Mapping[str, Any], names: Collection[str]) -> None:
+    """The engine acts on the settings in `names` outside the sampler too, and would not hear of a change to them."""
+    if taken := ", ".join(name for name in further if name in names):
+        raise ValueError(f"{taken} cannot be set through the extra arguments; use the engine's own fields")
 
 
 def _section(value: Any) -> Mapping[str, Any] | None:

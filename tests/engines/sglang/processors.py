@@ -25,6 +25,15 @@ class CycleThroughDrafts(CustomLogitProcessor):
         return _force(logits, [10 + len(output) % 3 for output in outputs])
 
 
+class Shift(CustomLogitProcessor):
+    """Rotates each row in place, by its request's number."""
+
+    def __call__(self, logits, custom_param_list):
+        for row, params in zip(logits, custom_param_list, strict=True):
+            row.copy_(row.roll(params["by"]))
+        return logits
+
+
 class Broken(CustomLogitProcessor):
     def __call__(self, logits, custom_param_list):
         raise RuntimeError("broken on purpose")

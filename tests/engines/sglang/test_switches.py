@@ -23,6 +23,12 @@ def test_the_engine_can_repair_nan_logits_instead(run, target):
     assert len(answers["all"]["one"]["output_ids"]) == LENGTH
 
 
+def test_we_keep_a_thinking_budget_that_strict_thinking_would_ignore(run, served, target):
+    options = {"model_path": target, "enable_strict_thinking": True, "reasoning_parser": "deepseek-r1"}
+    answer = run(options, {"all": {"one": SEEDED["thinking_budget"][0]}}).value["all"]["one"]
+    assert answer["output_ids"] == served("plain").value["seeded"]["thinking_budget"]["output_ids"]
+
+
 def test_another_plug_in_can_wrap_ours_and_observe_its_tokens(run, served, target):
     other_plugins = {"observer": "tests.engines.sglang.meddlers:observe"}
     outcome = run({"model_path": target}, {"all": {"one": SEEDED["plain"][0]}}, other_plugins=other_plugins)

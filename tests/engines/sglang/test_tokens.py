@@ -36,7 +36,9 @@ def test_seeded_requests_get_the_decoders_tokens(served, expected, mode):
 
 
 def test_each_extra_setting_changes_its_requests_tokens(target, expected):
-    names = [name for name, (sent, _) in SEEDED.items() if "custom_params" in sent["sampling_params"]]
+    names = [
+        name for name, (sent, _) in SEEDED.items() if {"custom_params", "logit_bias"} <= sent["sampling_params"].keys()
+    ]
     without = [replace(SEEDED["plain"][1], seed=SEEDED[name][1].seed, logit_bias=workload.FEW) for name in names]
     changed = [name for name, tokens in zip(names, decoded(target, without), strict=True) if tokens != expected[name]]
     assert changed == ["dry", "xtc", "filter_order", "thinking_budget", "banned_sequences"]
@@ -90,10 +92,18 @@ def test_custom_logit_processors_run(served, expected, mode):
     }
 
 
+@pytest.mark.parametrize("mode", modes_with("sharers"))
+def test_a_request_that_makes_a_processor_fail_spares_the_others_that_use_it(served, mode):
+    answers = served(mode).value
+    assert answers["sharers"]["sharer"]["output_ids"] == answers["sharer alone"]["sharer"]["output_ids"]
+    assert len(answers["sharers"]["spoiler"].get("output_ids", ())) <= 1
+
+
 @pytest.mark.parametrize("mode", modes_with("troublemakers"))
 def test_a_bad_request_ends_alone_and_says_why(served, expected, mode):
     answers = served(mode).value["troublemakers"]
     assert answers["bystander"]["output_ids"] == expected["penalties"]
+    assert "logprob_start_len" in answers["stub"]["error"]
     for name, (_, reason) in workload.REFUSED.items():
         assert re.search(f"tokendraw: .*{reason}", answers[name]["error"]), name
     for name, (_, reason) in workload.FAILING.items():

@@ -12,6 +12,7 @@ FEW = {0: 6.0, 5: 6.0, 9: 6.0}
 _FEW_AS_JSON = {str(token): bias for token, bias in FEW.items()}
 PATTERN = "(yes|no), [a-c]{6}!"
 _OUR_PROCESSORS = "tests.engines.sglang.processors"
+_DISALLOWING = {"processor": "sglang.srt.sampling.custom_logit_processor:DisallowedTokensLogitsProcessor"}
 
 
 def request(prompt=PROMPT, *, fields=None, **settings):
@@ -33,6 +34,7 @@ def _extra(seed, **settings):
 SEEDED = {
     "plain": _alike(1),
     "greedy": _alike(2, temperature=0, repetition_penalty=1.5),
+    "greedy, whatever the top-k": (request(temperature=0, custom_params={"top_k": 40}), SamplingParams(temperature=0)),
     "filters": _alike(-1, temperature=0.8, top_k=12, top_p=0.3),
     "penalties": _alike(2**63 - 1, temperature=0.5, repetition_penalty=1.3, frequency_penalty=0.4, presence_penalty=1),
     "bias": (
@@ -69,7 +71,7 @@ PROCESSORS = {
     "unaware": request(fields={"processor": f"{_OUR_PROCESSORS}:Cycle"}, custom_params={}),
     "aware": request(fields={"processor": f"{_OUR_PROCESSORS}:CycleThroughDrafts"}, custom_params={}),
     "engine's": request(
-        fields={"processor": "sglang.srt.sampling.custom_logit_processor:DisallowedTokensLogitsProcessor"},
+        fields=_DISALLOWING,
         sampling_seed=3,
         logit_bias=_FEW_AS_JSON,
         custom_params={"token_ids": [5, 9], "thinking_budget": 4},  # beside a processor, the budget is the processor's
@@ -136,6 +138,18 @@ REFUSED = {
     "no markers": (request(custom_params={"thinking_budget": 3}), "thinking_budget needs both"),
     "bad JSON": (request(custom_params={"tokendraw": "{"}), "'tokendraw' is not JSON"),
     "bad processor": (request(fields={"custom_logit_processor": "{"}), "custom_logit_processor cannot be loaded"),
+    "bad index": (request(fields=_DISALLOWING, custom_params={"token_ids": [VOCAB]}), "token_ids must be under"),
+    "engine's seed": (request(custom_params={"seed": 1}), "seed cannot be set"),
+    "engine's stops": (request(custom_params={"stop_token_ids": [7]}), "stop_token_ids cannot be set"),
+    "engine's reports": (request(custom_params={"logprobs": 3}), "logprobs cannot be set"),
+    "beams": (request(beam_width=3, custom_params={"allowed_token_ids": [3, 4]}), "cannot follow allowed_token_ids"),
+}
+# The engine refuses this one itself, before its processor has been looked at.
+_STUB = request(fields={"custom_logit_processor": "{", "return_logprob": True, "logprob_start_len": 100})
+# These two share a processor, which fails for the second.
+SHARERS = {
+    "sharer": request(fields={"processor": f"{_OUR_PROCESSORS}:Shift"}, temperature=0, custom_params={"by": 1}),
+    "spoiler": request(fields={"processor": f"{_OUR_PROCESSORS}:Shift"}, temperature=0, custom_params={"by": "x"}),
 }
 FAILING = {
     "NaN in the prompt": (request([5] * NAN_FROM_LENGTH), "NaN"),
@@ -153,7 +167,9 @@ def _requests_of(table):
 
 # The troublemakers go first, so that every other request shows that they left no harm in their slots.
 EVERYTHING = {
-    "troublemakers": _requests_of(REFUSED | FAILING) | {"bystander": SEEDED["penalties"][0]},
+    "troublemakers": _requests_of(REFUSED | FAILING) | {"stub": _STUB, "bystander": SEEDED["penalties"][0]},
+    "sharers": SHARERS,
+    "sharer alone": {"sharer": SHARERS["sharer"]},
     "seeded": _requests_of(SEEDED),
     "grammars": GRAMMARS,
     "processors": PROCESSORS,

@@ -43,6 +43,7 @@ class _Hooks:
             "model_executor.model_runner.ModelRunner.init_sampling_pipeline": self._create_sampler,
             "managers.scheduler.Scheduler.get_init_info": self._greet,
             "managers.scheduler.Scheduler._finish_generate_request": self._take_request,
+            "beam_search.coordinator.BeamCoordinator.validate_and_init": self._take_beams,
             "sampling.sampling_params_pool.SamplingParamsPool.write": self._admit,
             "sampling.sampling_params_pool._any_row_with_seed": self._hide_seeds,
             "sampling.penalties.PenaltyStatePool.alloc": self._count_for_reports,
@@ -90,6 +91,9 @@ class _Hooks:
     def _greet(self, original: _Original, scheduler: Any) -> Any:
         self._seams.check()
         start_up.check_drafter(scheduler.draft_worker)
+        if self._intake is not None:
+            grammars = scheduler.grammar_manager.grammar_backend
+            self._intake.engine_keeps_budgets = getattr(grammars, "enable_token_filter", False)
         if scheduler.is_generation and _is_last_stage():
             if self._sampler is None:
                 raise PluginError("this model's runner does not use SGLang's sampling pipeline; unset TOKENDRAW_PLUGIN")
@@ -110,7 +114,21 @@ class _Hooks:
         else:
             original(scheduler, req)
 
+    def _take_beams(self, original: _Original, coordinator: Any, req: Any, recv_req: Any) -> Any:
+        """Returns the reason for a refusal, if there is one."""
+        try:
+            if self._intake is not None:
+                self._intake.check_beams(req)
+        except Exception as error:
+            return f"tokendraw: {error}"
+        return original(coordinator, req, recv_req)
+
     def _admit(self, original: _Original, pool: Any, reqs: list[Any]) -> None:
+        for req in reqs:
+            if (
+                req.to_finish is not None
+            ):  # the engine runs a stub of a request that it refused before we could check it
+                req.custom_logit_processor = None
         original(pool, reqs)
         if self._sampler is not None:
             self._sampler.admit(reqs)

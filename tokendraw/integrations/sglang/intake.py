@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from sglang.srt.runtime_context import get_exec, get_serving, get_spec
-from sglang.srt.sampling.custom_logit_processor import CustomLogitProcessor
+from sglang.srt.runtime_context import get_exec, get_spec
+from sglang.srt.sampling.custom_logit_processor import CustomLogitProcessor, DisallowedTokensLogitsProcessor
 from sglang.srt.sampling.sampling_params_pool import _seed
 
-from tokendraw.integrations.plugin import request_params
+from tokendraw.integrations.plugin import extra_settings, request_params
 from tokendraw.integrations.sglang.start_up import backend_config
 from tokendraw_config import SamplingParams
 from tokendraw_config.sampling_params import DEFAULTS
@@ -31,17 +31,23 @@ class Intake:
         self._vocab_size: int = model_config.vocab_size
         self._trial = create_backend(backend_config(model_config))  # one slot on the host
         self._accepted: WeakKeyDictionary[Any, SamplingParams] = WeakKeyDictionary()
+        self.engine_keeps_budgets = False  # of thinking, as its grammars do under some kinds of strict thinking
 
     def accept(self, req: Any) -> None:
         """Raises, with the reason, if the request cannot be served as it asks."""
         own = self._own_settings(req)
-        params = request_params(own, _extra_settings(req), req.tokenizer)
+        params = request_params(own, self._custom_params(req), req.tokenizer)
         self._trial.admit(0, params)
         if req.return_sampling_mask:
             _check_sampling_mask(params, SamplingParams(**own))
         if req.custom_logit_processor is not None and get_exec().features.enable_custom_logit_processor:
-            _check_processor(req.custom_logit_processor)
+            self._check_processor(req)
         self._accepted[req] = params
+
+    def check_beams(self, req: Any) -> None:
+        """The engine is about to drop this request's settings, since it ranks beams by the raw logits."""
+        if names := ", ".join(extra_settings(self._own_settings(req), self._custom_params(req), req.tokenizer)):
+            raise ValueError(f"beam search cannot follow {names} in custom_params")
 
     def admission(self, req: Any) -> Admission:
         """What a slot needs to go on from where the request stands now."""
@@ -59,12 +65,35 @@ class Intake:
 
     def _own_settings(self, req: Any) -> dict[str, Any]:
         theirs = req.sampling_params
-        return {name: getattr(theirs, name) for name in _SAME_NAMES} | {
+        own = {name: getattr(theirs, name) for name in _SAME_NAMES}
+        if theirs.top_k == 1:  # what the engine makes of temperature 0, which must outlast another top_k in the extras
+            own |= {"temperature": 0.0, "top_k": 0}
+        return own | {
             "seed": _seed(req, get_exec().deterministic.enable_deterministic_inference),
             "logit_bias": theirs.logit_bias and {int(token): bias for token, bias in theirs.logit_bias.items()},
             "min_tokens": theirs.min_new_tokens,
             "stop_token_ids": sorted({token for token in _stop_tokens(req) if token in range(self._vocab_size)}),
         }
+
+    def _custom_params(self, req: Any) -> dict[str, Any]:
+        given = req.sampling_params.custom_params or {}
+        extra = {key: value for key, value in given.items() if not key.startswith("__")}  # those are the engine's notes
+        budget = extra.get("thinking_budget")
+        engine_reads_budget = req.custom_logit_processor is not None or self.engine_keeps_budgets
+        if engine_reads_budget or (isinstance(budget, int) and budget < 0):
+            extra.pop("thinking_budget", None)
+        return extra
+
+    def _check_processor(self, req: Any) -> None:
+        """The scheduler loads it for each step, and would not survive a failure there, or a bad index on a GPU."""
+        try:
+            processor = CustomLogitProcessor.from_str(req.custom_logit_processor)
+        except Exception as error:
+            raise ValueError(f"custom_logit_processor cannot be loaded: {error!r}") from error
+        if isinstance(processor, DisallowedTokensLogitsProcessor):
+            ids = np.asarray((req.sampling_params.custom_params or {}).get("token_ids", ()))
+            if ((ids < -self._vocab_size) | (ids >= self._vocab_size)).any():
+                raise ValueError(f"the processor's token_ids must be under {self._vocab_size}")
 
 
 def _stop_tokens(req: Any) -> Iterable[int]:
@@ -76,16 +105,6 @@ def _stop_tokens(req: Any) -> Iterable[int]:
             yield req.tokenizer.eos_token_id
 
 
-def _extra_settings(req: Any) -> dict[str, Any]:
-    given = req.sampling_params.custom_params or {}
-    extra = {key: value for key, value in given.items() if not key.startswith("__")}  # those are the engine's notes
-    budget = extra.get("thinking_budget")
-    engine_reads_budget = req.custom_logit_processor is not None or get_serving().enable_strict_thinking
-    if engine_reads_budget or (isinstance(budget, int) and budget < 0):
-        extra.pop("thinking_budget", None)
-    return extra
-
-
 def _check_sampling_mask(params: SamplingParams, without_extras: SamplingParams) -> None:
     """A mask comes from logits that the engine has edited, so it is right only where the engine's rules are ours."""
     if extras := [name for name in DEFAULTS if getattr(params, name) != getattr(without_extras, name)]:
@@ -94,11 +113,3 @@ def _check_sampling_mask(params: SamplingParams, without_extras: SamplingParams)
         raise ValueError("return_sampling_mask cannot follow repetition_penalty, which here counts the prompt too")
     if get_spec().speculative_algorithm is not None:
         raise ValueError("return_sampling_mask is not supported with speculative decoding")
-
-
-def _check_processor(serialized: str) -> None:
-    """The scheduler loads it for each step, and would not survive a failure there."""
-    try:
-        CustomLogitProcessor.from_str(serialized)
-    except Exception as error:
-        raise ValueError(f"custom_logit_processor cannot be loaded: {error!r}") from error

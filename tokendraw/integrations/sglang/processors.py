@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -21,16 +22,29 @@ def prepare_logits(logits: Tensor, info: Any, mask: Any, width: int, uncommitted
         if bitmask.dtype != torch.int32:  # Outlines has a bool for each token
             bitmask = None
 
-    failed_rows = []
-    for entry in processors:
-        alone = dataclasses.replace(info, custom_logit_processors=[entry])
-        try:
-            apply_custom_logit_processor(logits, alone, rows_per_request=width, uncommitted_output_ids=uncommitted_ids)
-        except Exception:
-            _logger.exception("A custom logit processor failed, so the requests that use it are aborted")
-            failed_rows.append(entry.rows)
+    failed_rows = [rows for entry in processors for rows in _process(logits, info, entry, width, uncommitted_ids)]
     if info.facts.sanitize:
         sanitize_nan_logits(logits, "logits before the draw")
     for rows in failed_rows:
         logits.index_fill_(0, rows * width, torch.nan)  # a request's first row decides its status
     return bitmask
+
+
+def _process(logits: Tensor, info: Any, entry: Any, width: int, uncommitted_ids: Any) -> Iterator[Tensor]:
+    """Runs one processor on the requests in `entry`. Yields the place in the batch of each one that makes it raise."""
+    count = len(entry.rows_host)
+    # With a whole batch the engine lets it work in place, and it may fail halfway.
+    before = logits.clone() if 1 < count == len(logits) // width else None
+    try:
+        alone = dataclasses.replace(info, custom_logit_processors=[entry])
+        apply_custom_logit_processor(logits, alone, rows_per_request=width, uncommitted_output_ids=uncommitted_ids)
+    except Exception:
+        if count == 1:
+            _logger.exception("A custom logit processor failed, so its request is aborted")
+            yield entry.rows
+            return
+        if before is not None:
+            logits.copy_(before)
+        for index, row in enumerate(entry.rows_host):
+            single = dataclasses.replace(entry, rows_host=[row], rows=entry.rows[index : index + 1])
+            yield from _process(logits, info, single, width, uncommitted_ids)

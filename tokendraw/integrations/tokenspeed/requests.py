@@ -35,9 +35,6 @@ class Row(NamedTuple):
 def read_request(state: Any, vocab_size: int) -> Request:
     """From the engine's `RequestState`. Raises whatever admission would, while the client can still be told why."""
     params = _read_params(state, vocab_size)
-    for name in ("logprobs", "max_kept"):
-        if getattr(params, name) is not None:
-            raise ValueError(f"custom_params cannot ask for {name}, which TokenSpeed has no way to return")
     prompt_ids = state.prompt_input_ids_unpadded  # the other list has hashes in the places of images
     _trial_backend(vocab_size).admit(0, params, prompt_ids)
     return Request(params, prompt_ids, state.output_ids)

@@ -23,9 +23,7 @@ _SAME_NAMES = (
     "allowed_token_ids",
     "min_tokens",
 )
-# vLLM acts on its own fields outside the sampler too, so the extra arguments may not contradict them.
-_NOT_EXTRA = {*_SAME_NAMES, "logit_bias", "stop_token_ids", "logprobs", "max_kept"}
-_READ_BY_VLLM = {"eos_token_id"}  # an extra argument of its OCR processor, and to us a name of `stop_token_ids`
+_NOT_EXTRA = {*_SAME_NAMES, "logit_bias", *plugin.ENGINES_OWN}
 _EDIT_NO_LOGIT = {"temperature", "seed", "max_kept"}
 _MOST_MASKED_TOP_K = MAX_KEPT // 2  # the other half of a kept set's list is for ties
 _INT32_MAX = 2**31 - 1
@@ -41,15 +39,14 @@ class RequestReader:
 
     def prepare(self, params: Any, tokenizer: Any) -> None:
         """Raises whatever admission would, and turns the words in `extra_args` into ids: a worker has no tokenizer."""
-        if extra := plugin.extra_settings(_same_names(params), _extra_args(params), tokenizer):
+        if extra := plugin.extra_settings(_same_names(params), params.extra_args, tokenizer):
             params.extra_args = {**params.extra_args, plugin.SECTION: extra}  # a new dict, since copies share the old
         check_admission(switched_on(self.read(params)), self._model.get_vocab_size())
 
     def read(self, params: Any) -> SamplingParams:
         own = _same_names(params)
-        extra = plugin.extra_settings(own, _extra_args(params))
-        if taken := sorted(extra.keys() & _NOT_EXTRA):
-            raise ValueError(f"{', '.join(taken)} cannot be set through the extra arguments; use vLLM's own fields")
+        extra = plugin.extra_settings(own, params.extra_args)
+        plugin.check_not_own(extra, _NOT_EXTRA)
         bias = params.logit_bias or {}
         settings: dict[str, Any] = own | {
             "logit_bias": {token: amount for token, amount in bias.items() if amount != -math.inf} or None,
@@ -92,10 +89,6 @@ class RequestReader:
 
 def _same_names(params: Any) -> dict[str, Any]:
     return {name: getattr(params, name) for name in _SAME_NAMES}
-
-
-def _extra_args(params: Any) -> dict[str, Any]:
-    return {key: value for key, value in (params.extra_args or {}).items() if key not in _READ_BY_VLLM}
 
 
 def _check_forced_phrase(params: SamplingParams, phrase: Sequence[int]) -> None:
