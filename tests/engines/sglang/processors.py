@@ -26,11 +26,13 @@ class CycleThroughDrafts(CustomLogitProcessor):
 
 
 class Shift(CustomLogitProcessor):
-    """Rotates each row in place, by its request's number."""
+    """Rotates each row in place, and raises at the first one whose request has `most` tokens."""
 
     def __call__(self, logits, custom_param_list):
         for row, params in zip(logits, custom_param_list, strict=True):
-            row.copy_(row.roll(params["by"]))
+            if len(params["__req__"].output_ids) >= params["most"]:
+                raise RuntimeError("broken on purpose")
+            row.copy_(row.roll(1))
         return logits
 
 

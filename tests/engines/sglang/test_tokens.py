@@ -96,7 +96,8 @@ def test_custom_logit_processors_run(served, expected, mode):
 def test_a_request_that_makes_a_processor_fail_spares_the_others_that_use_it(served, mode):
     answers = served(mode).value
     assert answers["sharers"]["sharer"]["output_ids"] == answers["sharer alone"]["sharer"]["output_ids"]
-    assert len(answers["sharers"]["spoiler"].get("output_ids", ())) <= 1
+    assert len(answers["sharer alone"]["sharer"]["output_ids"]) == LENGTH
+    assert len(answers["sharers"]["spoiler"].get("output_ids", ())) < LENGTH
 
 
 @pytest.mark.parametrize("mode", modes_with("troublemakers"))

@@ -146,10 +146,12 @@ REFUSED = {
 }
 # The engine refuses this one itself, before its processor has been looked at.
 _STUB = request(fields={"custom_logit_processor": "{", "return_logprob": True, "logprob_start_len": 100})
-# These two share a processor, which fails for the second.
+# These two share a processor, which fails for the second once they decode together.
 SHARERS = {
-    "sharer": request(fields={"processor": f"{_OUR_PROCESSORS}:Shift"}, temperature=0, custom_params={"by": 1}),
-    "spoiler": request(fields={"processor": f"{_OUR_PROCESSORS}:Shift"}, temperature=0, custom_params={"by": "x"}),
+    "sharer": request(
+        fields={"processor": f"{_OUR_PROCESSORS}:Shift"}, temperature=0, custom_params={"most": LENGTH + 1}
+    ),
+    "spoiler": request(fields={"processor": f"{_OUR_PROCESSORS}:Shift"}, temperature=0, custom_params={"most": 4}),
 }
 FAILING = {
     "NaN in the prompt": (request([5] * NAN_FROM_LENGTH), "NaN"),
