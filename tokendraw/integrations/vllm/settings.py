@@ -55,11 +55,11 @@ class RequestReader:
         }
         if params.thinking_token_budget is not None and self.thinking_markers:
             settings |= self.thinking_markers | {"thinking_budget": min(params.thinking_token_budget, _INT32_MAX)}
-        bans: dict[str, Any] = {
+        bans = {
             "banned_token_ids": [token for token, amount in bias.items() if amount == -math.inf],
             "banned_sequences": params.bad_words_token_ids or (),
         }
-        joined = {name: (*own, *extra.get(name, ())) for name, own in bans.items()}
+        joined: dict[str, Any] = {name: (*own, *extra.get(name, ())) for name, own in bans.items()}
         ours = SamplingParams(**settings | extra | joined)
         if params.thinking_token_budget is not None and self._reasoning is not None and not self.thinking_markers:
             _check_forced_phrase(ours, self._reasoning.reasoning_end_token_ids or ())
