@@ -23,13 +23,17 @@ def tiny_model(model_type="llama", device="cpu", *, seed=0, dtype=torch.float32,
     return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).to(device).eval()
 
 
-def save_tiny_model(folder, *, chat_template=None, generation_config=None, **options):
+def byte_tokenizer(chat_template=None):
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     core = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
     core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="</s>")
     tokenizer.chat_template = chat_template
-    tokenizer.save_pretrained(folder)
+    return tokenizer
+
+
+def save_tiny_model(folder, *, chat_template=None, generation_config=None, **options):
+    byte_tokenizer(chat_template).save_pretrained(folder)
     model = tiny_model(eos_token_id=EOS, **options)
     model.generation_config.update(**generation_config or {})
     model.save_pretrained(folder)

@@ -70,8 +70,8 @@ def test_a_dict_of_settings_is_refused(generator, params):
         generator.generate("a", params)
 
 
-@pytest.mark.parametrize("prompts", [{"role": "user", "content": "hi"}, {}, [{"content": "hi"}], b"hi", None, [[1, 2]]])
-def test_prompts_that_are_not_strings_are_refused(generator, prompts):
+@pytest.mark.parametrize("prompts", [{"role": "user", "content": "hi"}, {}, [{"content": "hi"}], b"hi", None, [[[1]]]])
+def test_prompts_of_other_types_are_refused(generator, prompts):
     with pytest.raises(TypeError, match="must be a string"):
         generator.generate(prompts)
 

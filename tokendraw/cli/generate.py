@@ -126,6 +126,7 @@ def _params(args: argparse.Namespace, chosen: Settings, merged: Settings, tokeni
         raise ValueError(f"{where}, {error} (or make it null with --settings)") from error
     if params.thinking_budget is not None and not (params.thinking_start_ids and params.thinking_end_ids):
         raise ValueError(f"a thinking budget needs --thinking-start and --thinking-end: {args.model} has no <think>")
+    params = replace(params, logprobs=None, max_kept=None)  # the command's reports follow its own flags
     # To `from_dict` some seeds mean none, but a printed seed must repeat its completion.
     return params if args.seed is None else replace(params, seed=args.seed)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tokendraw_config import checks
 from tokendraw_config.choices import LogprobsMode
-from tokendraw_config.limits import MAX_DRAFT_TOKENS, MAX_TOP_LOGPROBS
+from tokendraw_config.limits import MAX_DRAFT_TOKENS, MAX_KEPT, MAX_TOP_LOGPROBS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +18,8 @@ class RunnerConfig:
     backend: str = "fused"
     logprobs: int | None = None  # 0 records each token's logprob; N adds its N best alternatives
     logprobs_mode: LogprobsMode = "raw"
+    max_kept: int | None = None  # 0 records the size of each token's kept set; N adds its N best ids
+    report_on_request: bool = False  # `logprobs` and `max_kept` are only the most that a request's params may ask for
     dp_sampling: bool = False  # Batch-DP among the ranks that share the LM head
     cuda_graphs: bool = True
 
@@ -30,6 +32,8 @@ class RunnerConfig:
             "logprobs": None
             if self.logprobs is None
             else checks.integer("logprobs", self.logprobs, 0, MAX_TOP_LOGPROBS),
+            "max_kept": None if self.max_kept is None else checks.integer("max_kept", self.max_kept, 0, MAX_KEPT),
+            "report_on_request": checks.flag("report_on_request", self.report_on_request),
             "dp_sampling": checks.flag("dp_sampling", self.dp_sampling),
             "cuda_graphs": checks.flag("cuda_graphs", self.cuda_graphs),
         }

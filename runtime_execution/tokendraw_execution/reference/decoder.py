@@ -162,6 +162,11 @@ class Decoder:
         if result.top_ids is not None and result.top_logprobs is not None:
             outputs["top_ids"] = result.top_ids.reshape(*tokens.shape, -1)
             outputs["top_logprobs"] = result.top_logprobs.reshape(*tokens.shape, -1)
+        if (max_kept := self.backend.config.max_kept) is not None:
+            if result.kept_ids is None or result.kept_count is None:
+                raise ValueError(f"{type(self.backend).__name__} cannot honour max_kept: it returns no kept sets")
+            outputs["kept_ids"] = result.kept_ids.reshape(*tokens.shape, max_kept)
+            outputs["kept_count"] = result.kept_count.reshape(tokens.shape)
         return outputs
 
     def _backend_config(self, config: RunnerConfig) -> SamplingBackendConfig:
@@ -179,6 +184,7 @@ class Decoder:
             enable_output_logprobs=config.logprobs is not None,
             num_top_logprobs=config.logprobs or 0,
             logprobs_mode=config.logprobs_mode,
+            max_kept=config.max_kept,
             random_seed=int(random_seed),
             tp_group=tp_group,
         )

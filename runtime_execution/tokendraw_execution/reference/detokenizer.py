@@ -10,10 +10,11 @@ class Detokenizer:
     """Decodes each token once, after the piece before it, on which its leading space may depend.
 
     Decoding the whole list anew would not do: a byte-fallback tokenizer spells a whole run of bytes as replacement
-    characters while the run's last character is incomplete, and so takes back text that has been shown.
+    characters while the run's last character is incomplete, and so takes back text that has been shown. Without a
+    tokenizer the text stays empty.
     """
 
-    def __init__(self, tokenizer: Any, *, skip_special_tokens: bool) -> None:
+    def __init__(self, tokenizer: Any | None, *, skip_special_tokens: bool) -> None:
         self._tokenizer = tokenizer
         self._skip_special_tokens = skip_special_tokens
         self._text = ""
@@ -36,6 +37,8 @@ class Detokenizer:
         return self._decode(tokens[self._context : end])[len(self._decode(tokens[self._context : self._shown])) :]
 
     def _decode(self, tokens: Sequence[int]) -> str:
+        if self._tokenizer is None:
+            return ""
         text: str = self._tokenizer.decode(
             tokens, skip_special_tokens=self._skip_special_tokens, clean_up_tokenization_spaces=False
         )

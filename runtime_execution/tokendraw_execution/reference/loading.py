@@ -35,13 +35,16 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     return device
 
 
-def load(name: str, device: torch.device, dtype: torch.dtype | None) -> tuple[Any, Any]:
-    """The model and its tokenizer. By default a GPU keeps the checkpoint's dtype and the CPU uses float32."""
+def load(name: str, device: torch.device, dtype: torch.dtype | None, tokenizer: Any | None = None) -> tuple[Any, Any]:
+    """The model, and its tokenizer unless one is given.
+
+    By default a GPU keeps the checkpoint's dtype and the CPU uses float32.
+    """
     with _LOAD_LOCK:
-        return _load(name, device, dtype)
+        return _load(name, device, dtype, tokenizer)
 
 
-def _load(name: str, device: torch.device, dtype: torch.dtype | None) -> tuple[Any, Any]:
+def _load(name: str, device: torch.device, dtype: torch.dtype | None, tokenizer: Any | None) -> tuple[Any, Any]:
     transformers = require("transformers", "transformers")
     if not Path(name).is_dir() and (name.startswith(("/", ".")) or Path(name).is_file()):
         raise FileNotFoundError(f"cannot load model {name!r}: there is no such folder")
@@ -49,7 +52,8 @@ def _load(name: str, device: torch.device, dtype: torch.dtype | None) -> tuple[A
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     check_supported(config)  # before any weights are downloaded
     with _explained(name):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        if tokenizer is None:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers makes up when the files are missing
             raise FileNotFoundError("it has no tokenizer")
         precision = dtype or (torch.float32 if device.type == "cpu" else "auto")

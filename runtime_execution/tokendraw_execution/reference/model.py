@@ -91,7 +91,9 @@ class CausalLM(torch.nn.Module):
 
     def embed(self, input_ids: Tensor) -> Tensor:
         # A draft may be -1 or come from a wider vocabulary. It is never accepted, so any embedding will do.
-        embeddings: Tensor = self.backbone.get_input_embeddings()(input_ids.clamp(0, self.config.vocab_size - 1))
+        table = self.backbone.get_input_embeddings()
+        with _evaluating(table):  # a trainer may have hooked noise onto it
+            embeddings: Tensor = table(input_ids.clamp(0, self.config.vocab_size - 1))
         return embeddings
 
     def forward(self, ctx: ForwardContext, batch: Batch, embeddings: Tensor) -> Tensor:
@@ -111,18 +113,27 @@ class CausalLM(torch.nn.Module):
     @contextmanager
     def _set_up_for_one_pass(self) -> Iterator[None]:
         """Our attention, our choice of kernels and no dropout. The caller may be training the model between passes."""
-        with _PASS_LOCK, sdpa_kernel(_ATTENTION_KERNELS):
+        with _PASS_LOCK, sdpa_kernel(_ATTENTION_KERNELS), _evaluating(self.backbone):
             usual_attention = self.config._attn_implementation
-            in_training = [module for module in self.backbone.modules() if module.training]
             try:
                 self.config._attn_implementation = _ATTENTION_NAME
-                for module in in_training:
-                    module.training = False
                 yield
             finally:
                 self.config._attn_implementation = usual_attention
-                for module in in_training:
-                    module.training = True
+
+
+@contextmanager
+def _evaluating(root: torch.nn.Module) -> Iterator[None]:
+    """Evaluation mode, after which each submodule has the mode that it had."""
+    with _PASS_LOCK:
+        in_training = [module for module in root.modules() if module.training]
+        try:
+            for module in in_training:
+                module.training = False
+            yield
+        finally:
+            for module in in_training:
+                module.training = True
 
 
 def _shard(whole: Tensor, rank: int, size: int) -> Tensor:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tokendraw_config import SamplingParams
+from tokendraw_execution.reference.reports import Reports
 from tokendraw_kernel import Status
 
 
@@ -31,6 +32,12 @@ class Completion:
     error: str | None = None
     drafted: int = 0  # drafts proposed
     accepted: int = 0  # drafts that became tokens
+    kept_ids: list[list[int]] = field(default_factory=list)  # of the set each token was drawn from, best first
+    kept_count: list[int] = field(default_factory=list)  # that set's size, which may exceed `max_kept`
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of version 0.1 lacks the later fields."""
+        vars(self).update(vars(Completion([])) | state)
 
     def fail(self, error: str) -> None:
         self.finish_reason, self.error = "error", error
@@ -40,6 +47,7 @@ class Completion:
 class Request:
     completion: Completion
     params: SamplingParams
+    reports: Reports
     max_tokens: int
     matcher: Any | None  # xgrammar's, at the end of `completion.tokens`
     stop_when: Callable[[int], bool] | None
@@ -57,17 +65,25 @@ class Request:
         for column, token in enumerate(row["tokens"][: row["length"] - failed]):
             completion.tokens.append(token)
             completion.accepted += column < row["length"] - 1
-            if "logprobs" in row:
-                completion.logprobs.append(row["logprobs"][column])
-            if "top_ids" in row:
-                best = zip(row["top_ids"][column], row["top_logprobs"][column], strict=True)
-                completion.top_logprobs.append({other: logprob for other, logprob in best if other >= 0})
+            self._record_reports(row, column)
             self._check_for_end(token)
             if completion.finish_reason:
                 return
         if failed:
             completion.status = status
             completion.fail(f"no token could be drawn: status {status.name}")
+
+    def _record_reports(self, row: dict[str, Any], column: int) -> None:
+        """The row's lists are as long as any request of the runner may ask for, and padded with id -1."""
+        completion, logprobs, max_kept = self.completion, self.reports.logprobs, self.reports.max_kept
+        if logprobs is not None and "logprobs" in row:
+            completion.logprobs.append(row["logprobs"][column])
+        if logprobs and "top_ids" in row:
+            best = zip(row["top_ids"][column][:logprobs], row["top_logprobs"][column][:logprobs], strict=True)
+            completion.top_logprobs.append({other: logprob for other, logprob in best if other >= 0})
+        if max_kept is not None:
+            completion.kept_count.append(row["kept_count"][column])
+            completion.kept_ids.append([kept for kept in row["kept_ids"][column][:max_kept] if kept >= 0])
 
     def _check_for_end(self, token: int) -> None:
         if self.matcher is not None and not self.matcher.accept_token(token):

@@ -15,6 +15,7 @@ from tokendraw_execution.reference.config import RunnerConfig
 from tokendraw_execution.reference.decoder import Decoder, NoRoomError
 from tokendraw_execution.reference.grammar import JsonGrammar
 from tokendraw_execution.reference.model import ExtensibleLM
+from tokendraw_execution.reference.reports import granted_reports
 from tokendraw_execution.reference.request import Completion, Request, check_prompt
 from tokendraw_execution.reference.transfer import Download, upload
 
@@ -63,8 +64,9 @@ class Runner:
         max_tokens = checks.integer("max_tokens", max_tokens, 1)
         check_prompt(prompt, limit, self._vocab_size)
         params = SamplingParams() if params is None else check_params(params)
+        reports = granted_reports(params, self.config)
         matcher = None if grammar is None else grammar.new_matcher()
-        request = Request(Completion(prompt), params, min(max_tokens, limit - len(prompt)), matcher, stop_when)
+        request = Request(Completion(prompt), params, reports, min(max_tokens, limit - len(prompt)), matcher, stop_when)
         self._waiting.append(request)
         return request.completion
 
