@@ -1,4 +1,4 @@
-"""Runs an engine on the CPU, in a process of its own, as if `pip install` had registered the plug-ins."""
+"""Runs an engine in a process of its own, as if `pip install` had registered the plug-ins."""
 
 import os
 import pickle
@@ -21,13 +21,15 @@ _ENVIRONMENT = {
     "VLLM_HOST_IP": "127.0.0.1",
     "SGLANG_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
-    # The engines' own Triton kernels run in Triton's interpreter.
-    "TRITON_INTERPRET": "1",
-    "CUDA_VISIBLE_DEVICES": "",
+    "NCCL_SOCKET_IFNAME": "lo",
     "TORCHDYNAMO_DISABLE": "1",
     "OMP_NUM_THREADS": "1",
     "PYTHONUNBUFFERED": "1",
 }
+# The engines' own Triton kernels run in Triton's interpreter.
+_ON_CPU = {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
+# Attention is in full float32, or its logits would differ from our decoder's by enough to change a token.
+_ON_GPU = {"TRITON_F32_DEFAULT": "ieee"}
 
 
 def model_folder():
@@ -36,13 +38,14 @@ def model_folder():
     return str(Path(try_to_load_from_cache(MODEL, "config.json")).parent)
 
 
-def environment(folder, *, plugin=True, test_entry_points=None, **variables):
+def environment(folder, *, plugin=True, on_gpu=False, test_entry_points=None, **variables):
     """The variables for an engine's process. `test_entry_points` maps a group to further names and objects."""
     project = tomllib.loads(Path(__file__).parents[2].joinpath("pyproject.toml").read_text())["project"]
     _register(folder, "tokendraw", project["entry-points"])
     _register(folder, "tokendraw_tests", test_entry_points or {})
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("TOKENDRAW_PLUGIN")}
     own = {"PYTHONPATH": os.pathsep.join([str(folder), os.environ["PYTHONPATH"]]), "HOME": str(folder)}
+    own |= _ON_GPU if on_gpu else _ON_CPU
     return inherited | _ENVIRONMENT | own | ({"TOKENDRAW_PLUGIN": "1"} if plugin else {}) | variables
 
 

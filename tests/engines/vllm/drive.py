@@ -15,7 +15,7 @@ class ForcedToken(LogitsProcessor):
     """A custom processor, which forces the token that `extra_args` has under "forced"."""
 
     def __init__(self, vllm_config, req_states):
-        self.forced = torch.full((req_states.max_num_reqs,), -1)
+        self.forced = torch.full((req_states.max_num_reqs,), -1, device=req_states.device)
 
     def add_request(self, req_idx, sampling_params):
         self.forced[req_idx] = (sampling_params.extra_args or {}).get("forced", -1)

@@ -1,8 +1,12 @@
 """How the tests start vLLM, and the seeded requests that every configuration of it must answer alike."""
 
+import os
+
 from tests.engines import launch
 from tests.engines.decoder import decoder_tokens
 from tokendraw_config import SamplingParams
+
+ON_GPU = os.environ.get("TEST_VLLM_ON_GPU") == "1"
 
 OPTIONS = {
     "dtype": "float32",
@@ -15,6 +19,13 @@ OPTIONS = {
     "compilation_config": {"custom_ops": ["none"]},
     "kernel_config": {"enable_jit_warmup": False},
 }
+if ON_GPU:
+    OPTIONS |= {
+        "enforce_eager": False,
+        "compilation_config": {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"},
+        "attention_backend": "TRITON_ATTN",  # it takes float32
+        "gpu_memory_utilization": 0.05,  # several engines share the card
+    }
 NGRAM_DRAFTS = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 3}
 
 # A prompt, vLLM's own settings, and ours for its extra arguments. The ids are in every model's vocabulary.
@@ -44,13 +55,11 @@ SEEDED = {
 
 
 def environment(folder, **options):
+    variables = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_RPC_BASE_PATH": "/tmp"}  # a socket's path must be short
+    if ON_GPU:
+        return launch.environment(folder, on_gpu=True, **variables | options)
+    variables |= {"VLLM_TARGET_DEVICE": "cpu", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
     stand_ins = {"vllm.general_plugins": {"stand_ins": "tests.engines.vllm.stand_ins:register"}}
-    variables = {
-        "VLLM_TARGET_DEVICE": "cpu",
-        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
-        "VLLM_RPC_BASE_PATH": "/tmp",  # a socket's path must be short
-    }
     return launch.environment(folder, test_entry_points=stand_ins, **variables | options)
 
 
