@@ -12,10 +12,13 @@ _HOMES = {
     "SamplingBackendConfig": "tokendraw_config",
     "SamplingParams": "tokendraw_config",
     "derive_seed": "tokendraw_config",
+    "LogprobResult": "tokendraw_kernel",
     "SamplingError": "tokendraw_kernel",
     "SamplingResult": "tokendraw_kernel",
     "ScoreResult": "tokendraw_kernel",
     "Status": "tokendraw_kernel",
+    "linear_logprobs": "tokendraw_kernel",
+    "logprobs": "tokendraw_kernel",
     "sample": "tokendraw_kernel",
     "score": "tokendraw_kernel",
     "verify": "tokendraw_kernel",
@@ -37,10 +40,13 @@ if TYPE_CHECKING:
     from tokendraw_config import derive_seed as derive_seed
     from tokendraw_execution import Completion as Completion
     from tokendraw_execution import Generator as Generator
+    from tokendraw_kernel import LogprobResult as LogprobResult
     from tokendraw_kernel import SamplingError as SamplingError
     from tokendraw_kernel import SamplingResult as SamplingResult
     from tokendraw_kernel import ScoreResult as ScoreResult
     from tokendraw_kernel import Status as Status
+    from tokendraw_kernel import linear_logprobs as linear_logprobs
+    from tokendraw_kernel import logprobs as logprobs
     from tokendraw_kernel import sample as sample
     from tokendraw_kernel import score as score
     from tokendraw_kernel import verify as verify

@@ -106,6 +106,28 @@ class SlotImage:
         self, slot: int, columns: list[Tensor], values: list[bytes], staged: Tensor | None, order: Tensor | None
     ) -> None: ...
 
+# csrc/python/bind_training.h
+
+MAX_ROW_AXES: int
+LISTED: int
+ROW_PEAKS: int
+ROW_MASSES: int
+KEPT_MASS: int
+
+def measure(logits: Tensor, inputs: object, measures: object, phase: str, threads: int) -> None: ...
+def differentiate(
+    logits: Tensor,
+    inputs: object,
+    measures: object,
+    logprob_gradient: Tensor,
+    entropy_gradient: Tensor | None,
+    scale: float,
+    inverse_cap: float,
+    out: Tensor,
+    scratch: Tensor,
+    threads: int,
+) -> None: ...
+
 # csrc/python/bind_internals.h
 
 def noise(chunk_bits: int, token_word: int, place: int) -> float: ...

@@ -59,14 +59,14 @@ def number(value: Any) -> Any:
     return int(value) if isinstance(value, bool) else value
 
 
-def _on_host(name: str, value: Any) -> Any:
+def on_host(name: str, value: Any) -> Any:
     if isinstance(value, Tensor):
         raise TypeError(f"{name} is a tensor; it must be a number, since reading it could wait for the device")
     return value
 
 
 def whole(name: str, value: Any, least: int, most: int) -> int:
-    return rules.integer(name, value if type(value) is int else number(_on_host(name, value)), least, most)
+    return rules.integer(name, value if type(value) is int else number(on_host(name, value)), least, most)
 
 
 def logits(value: Tensor, dims: tuple[int, ...], shapes: str) -> Tensor:
@@ -171,7 +171,7 @@ def options(filter_order: str, logprobs_mode: str, logprobs: int | None, max_kep
         rules.choice("filter_order", filter_order, FILTER_ORDERS),
         rules.choice("logprobs_mode", logprobs_mode, LOGPROBS_MODES),
         # Not `whole`: one who writes logprobs=True does not mean a list of the one best token.
-        None if logprobs is None else rules.integer("logprobs", _on_host("logprobs", logprobs), 0, MAX_TOP_LOGPROBS),
+        None if logprobs is None else rules.integer("logprobs", on_host("logprobs", logprobs), 0, MAX_TOP_LOGPROBS),
         None if max_kept is None else whole("max_kept", max_kept, 0, MAX_KEPT),
     )
 

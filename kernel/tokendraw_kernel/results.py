@@ -13,17 +13,20 @@ _CAUSES = {
     Status.EMPTY: "every token is banned or -inf",
     Status.BAD_SETTING: "a setting, id, slot or tree is out of range",
 }
+_TRAINING_CAUSES = _CAUSES | {
+    Status.BAD_SETTING: "a setting, id or count is out of range, the id is masked or -inf, or the shards are unequal"
+}
 
 
 class SamplingError(RuntimeError):
     """Some rows failed. The message names them and the cause."""
 
 
-def _raise_for(status: Tensor) -> None:
-    status = status.reshape(-1).cpu()
+def _raise_for(status: Tensor, causes: dict[Status, str] = _CAUSES) -> None:
+    status = torch.atleast_1d(status).cpu()
     failures = []
-    for code, cause in _CAUSES.items():
-        if rows := torch.nonzero(status == code).flatten().tolist():
+    for code, cause in causes.items():
+        if rows := torch.nonzero(status == code).squeeze(1).tolist():
             more = f" and {len(rows) - _ROWS_NAMED} more" if len(rows) > _ROWS_NAMED else ""
             failures.append(f"{code.name} in rows {rows[:_ROWS_NAMED]}{more}: {cause}")
     if failures:
@@ -68,3 +71,16 @@ class ScoreResult:
     def raise_for_status(self) -> None:
         """Waits for the device, then raises `SamplingError` if any row failed."""
         _raise_for(self.status)
+
+
+@dataclass
+class LogprobResult:
+    """float32 logprobs in the shape of the ids, and for each row a status and, if it was asked for, the entropy."""
+
+    logprob: Tensor
+    entropy: Tensor | None
+    status: Tensor
+
+    def raise_for_status(self) -> None:
+        """Waits for the device, then raises `SamplingError` if any row failed."""
+        _raise_for(self.status, _TRAINING_CAUSES)

@@ -34,7 +34,7 @@ def samples():
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_a_kernel_of_each_kind_on_every_architecture(samples, architecture):
-    for kind in ("draw", "renorm", "clear", "accept", "commit", "install"):
+    for kind in ("draw", "renorm", "clear", "accept", "commit", "install", "measure", "gradient"):
         assert any(f"{kind}_kernel" in name for name, _ in samples[architecture])
     check(architecture, samples[architecture])
 

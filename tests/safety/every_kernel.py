@@ -1,6 +1,7 @@
 """The workload for compute-sanitizer: as few rows as reach every GPU kernel and each of its routes."""
 
 import itertools
+import random
 import sys
 import time
 
@@ -8,7 +9,17 @@ import torch
 
 from tests.kernel import random_calls, rows, speculation
 from tests.kernel.checks import assert_same_bits
-from tokendraw_kernel import fused_topk_topp_renorm, gather_and_expand_scalars, min_p_renorm_prob, sample, score, verify
+from tests.kernel.training import cases
+from tokendraw_kernel import (
+    fused_topk_topp_renorm,
+    gather_and_expand_scalars,
+    linear_logprobs,
+    logprobs,
+    min_p_renorm_prob,
+    sample,
+    score,
+    verify,
+)
 from tokendraw_kernel._native.launch import forced_schedule
 
 VOCAB = 9001  # odd, and more than the longest list that the kernel sorts
@@ -114,6 +125,21 @@ def check_triton_kernels(device):
     torch.testing.assert_close(got, want, check_device=False, equal_nan=True)
 
 
+def check_training_kernels(device):
+    """Each dtype aligned and not, each kind of kept set, and a row that is too long for shared memory."""
+    shapes = [*itertools.product(rows.DTYPES, [VOCAB, VOCAB - VOCAB % 8]), (torch.bfloat16, 300_000)]
+    for seed, (dtype, vocab) in enumerate(shapes):
+        dice = random.Random(seed)
+        logits = cases.random_logits(dice, 3, vocab, dtype)
+        for entropy, kept_set in [(True, "whole"), (False, cases.KEPT_SETS[1 + seed % 4])]:
+            arguments = cases.random_arguments(dice, logits, kept_set) | dict(entropy=entropy, vocab_size=None)
+            got, want = (cases.with_gradients(logprobs, dict(logits=logits), arguments, on) for on in (device, "cpu"))
+            assert_same_bits(got, want)
+    head, arguments = cases.random_head(1, "lists")
+    arguments["entropy"] = False
+    torch.testing.assert_close(*(cases.with_gradients(linear_logprobs, head, arguments, on) for on in (device, "cpu")))
+
+
 def main(device="cuda"):
     start = time.monotonic()
     for function, arguments, schedule in itertools.chain(native_calls(), calls_with_rare_settings()):
@@ -121,7 +147,8 @@ def main(device="cuda"):
             assert_same_bits(function(**rows.moved(arguments, device)), function(**arguments), arguments)
         print(f"{function.__name__} {time.monotonic() - start:.0f}s", end=", ")
     check_triton_kernels(device)
-    print(f"Triton kernels {time.monotonic() - start:.0f}s")
+    check_training_kernels(device)
+    print(f"Triton and training kernels {time.monotonic() - start:.0f}s")
 
 
 if __name__ == "__main__":

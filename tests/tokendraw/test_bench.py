@@ -141,6 +141,7 @@ def test_the_story_admits_its_settings_and_a_long_history():
         ("rare_settings", 1000, "top 20 logprobs for every request"),
         ("wide_nuclei", 1000, "renormalise"),
         ("history", 1000, "bytes per slot"),
+        ("training", 1000, "replaying kept sets"),
     ],
 )
 def test_a_script_prints_its_whole_table(script, size, last_line, capsys):

@@ -109,6 +109,12 @@ struct LogitScale {
     return exp2_portable(log2_weight(x));
   }
 
+  // How often the weight halves on the way from the maximum to x. NaN counts as the deepest, as it does for `weight`.
+  template <class Float>
+  TD_HOST_DEVICE Float depth(Float x) const {
+    return Float(0.0f) - greater(log2_weight(x), Float(-kDeepest));
+  }
+
   TD_HOST_DEVICE float logprob(float x, Mass total) const {
     return fmaf(x, 0.5f, -half_max) * sharpness - log_portable(to_weight(total)) + 0.0f;  // never -0
   }
@@ -156,6 +162,21 @@ TD_HOST_DEVICE Float chunk_weight(Scale row, Float chunk_max, Float chunk_sum) {
 template <class Scale>
 TD_HOST_DEVICE Mass chunk_mass(Scale row, float chunk_max, float chunk_sum) {
   return to_mass(chunk_weight(row, chunk_max, chunk_sum));
+}
+
+// Entropy needs one more sum, the moment: each token's weight times its depth. No token adds over 0.54 to it, so it
+// fits wherever a mass does.
+struct RowSums {
+  Mass mass, moment;
+
+  TD_HOST_DEVICE float mean_depth() const { return float(moment) / float(mass); }
+  TD_HOST_DEVICE float entropy() const { return fmaf(mean_depth(), kLn2, log_portable(to_weight(mass))); }
+};
+
+// A chunk's own moment is added up as its sum is. In the row, each of its tokens lies deeper by the chunk's depth.
+template <class Float>
+TD_HOST_DEVICE Float moment_in_row(LogitScale row, Float chunk_max, Float chunk_sum, Float chunk_moment) {
+  return chunk_weight(row, chunk_max, fmaf(chunk_sum, row.depth(chunk_max), chunk_moment));
 }
 
 // Top-p keeps a token if the strictly better ones have less than this mass.

@@ -73,6 +73,26 @@ TD_HOST_DEVICE float from_float16(uint32_t bits) {
   return bit_cast<float>(sign | (magnitude >= kTopExponent16 ? magnitude | kTopExponent32 : finite));
 }
 
+// These two round to the nearest, and a tie to the even one, as a GPU's conversions do.
+TD_HOST_DEVICE uint16_t to_bfloat16(float x) {
+  constexpr uint16_t kNan = 0x7fff;
+  const uint32_t bits = bit_cast<uint32_t>(x);
+  return x != x ? kNan : uint16_t((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+TD_HOST_DEVICE uint16_t to_float16(float x) {
+  constexpr int kDropped = kMantissaBits - kFloat16MantissaBits;
+  constexpr uint32_t kInfinity16 = 0x7c00, kNan = 0x7fff, kRebias = (kExponentBias - 15) << kMantissaBits;
+  constexpr float kLeastNormal = 0x1p-14f;
+  const float size = fabsf(x);
+  const uint32_t bits = bit_cast<uint32_t>(size);
+  // The last bit of 1/2 is worth the least subnormal, so this sum rounds to a count of those.
+  const uint32_t subnormal = bit_cast<uint32_t>(size + 0.5f) - bit_cast<uint32_t>(0.5f);
+  const uint32_t normal = (bits - kRebias + (1 << (kDropped - 1)) - 1 + (bits >> kDropped & 1)) >> kDropped;
+  const uint32_t sign = (bit_cast<uint32_t>(x) & kSignBit) >> 16;
+  return uint16_t(x != x ? kNan : sign | (size < kLeastNormal ? subnormal : lesser(normal, kInfinity16)));
+}
+
 // The key of radix sorts: a positive value with its sign bit set, or a negative one with every bit flipped. Adding zero
 // folds -0 into +0, so that equal values have equal keys.
 TD_HOST_DEVICE uint32_t key_of(float value) {

@@ -42,7 +42,8 @@ struct Outputs {
   TD_RESULT_FIELDS(TD_DECLARE)
 #undef TD_DECLARE
   Widths widths;
-  float* probs;  // [rows, vocab]: all that a renormalisation returns
+  float* probs;   // [rows, vocab]: all that a renormalisation returns
+  Ranked* edges;  // [rows], beside `kept_count`: where each kept set ends, for the logprobs of training
 
   // Calls `action(array, width, blank, is_list)` for each detail.
   template <class Action>

@@ -80,6 +80,7 @@ TD_HOST_DEVICE void report_lists(const Job& job, const Row& row, const Distribut
   }
   if (job.out.kept_count && writes && threads.index == 0) {
     job.out.kept_count[row.cell] = row.reports.has_kept_set() ? found.kept.count : 0;
+    if (TD_RARELY(job.out.edges)) job.out.edges[row.cell] = edge_of(row, found.kept.floor, found.token);
   }
 }
 

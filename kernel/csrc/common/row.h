@@ -150,4 +150,12 @@ struct KeptSet {
   Mass mass;
 };
 
+// A kept set in one word is its edge: the tokens whose `ranked` is at least that. No real edge is as low as this one,
+// which says that no filter acted, so that the row's mass is summed by chunks.
+constexpr Ranked kWholeRow = 0;
+
+TD_HOST_DEVICE Ranked edge_of(const Row& row, float floor, int greedy_token) {
+  return row.greedy ? ranked(floor, greedy_token) : row.filtered ? ranked(floor, UINT32_MAX) : kWholeRow;
+}
+
 }  // namespace tokendraw

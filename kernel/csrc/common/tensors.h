@@ -12,6 +12,21 @@ TD_HOST_DEVICE int size_of(Dtype dtype) { return 1 << (int(dtype) & 3); }
 TD_HOST_DEVICE bool is_integer(Dtype dtype) { return dtype >= Dtype::kI8; }
 TD_HOST_DEVICE bool is_unsigned(Dtype dtype) { return dtype >= Dtype::kU8; }
 
+// These two take the dtypes that logits have.
+TD_HOST_DEVICE float read_logit(const void* row, Dtype dtype, int column) {
+  if (dtype == Dtype::kF32) return static_cast<const float*>(row)[column];
+  const uint16_t bits = static_cast<const uint16_t*>(row)[column];
+  return dtype == Dtype::kF16 ? from_float16(bits) : from_bfloat16(bits);
+}
+
+TD_HOST_DEVICE void write_logit(void* row, Dtype dtype, int column, float x) {
+  if (dtype == Dtype::kF32) {
+    static_cast<float*>(row)[column] = x;
+  } else {
+    static_cast<uint16_t*>(row)[column] = dtype == Dtype::kF16 ? to_float16(x) : to_bfloat16(x);
+  }
+}
+
 // An item of 4 bytes or, if `wide`, of 8. With a load for each size, a GPU would start one only when the other is back.
 TD_HOST_DEVICE uint64_t load_item(const void* items, int64_t index, bool wide) {
   const uint32_t* words = static_cast<const uint32_t*>(items) + (index << wide);

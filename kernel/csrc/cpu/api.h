@@ -7,10 +7,13 @@
 
 #include "common/install.h"
 #include "common/job.h"
+#include "common/training/job.h"
 
 namespace tokendraw::cpu {
 
 void run(const Job& job, int threads);
+void run(const training::MeasureJob& job, int threads);
+void run(const training::GradientJob& job, int threads);
 void commit(const CommitJob& job);
 
 // The instruction sets that this processor has vector loops for, best first. All give the same bits, so only tests and

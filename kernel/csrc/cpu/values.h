@@ -9,6 +9,10 @@
 
 namespace tokendraw::cpu {
 
+inline void apply_mask(uint32_t allowed, float* chunk) {
+  for (int i = 0; i < kChunk; ++i) chunk[i] = allowed >> i & 1 ? chunk[i] : -kInfinity;
+}
+
 class Values {
  public:
   // False if the row has NaN or +inf.
@@ -27,12 +31,16 @@ class Values {
       }
     }
     for (int id : marks.marked()) buffer_[id] = amended_logit(row, id, raw[id], buffer_[id], marks[id]);
-    for (int chunk = 0; row.mask && chunk < raw.chunks(); ++chunk) {
-      const uint32_t allowed = row.allowed_bits(chunk);
-      float* x = &buffer_[chunk * kChunk];
-      for (int i = 0; i < kChunk; ++i) x[i] = allowed >> i & 1 ? x[i] : -kInfinity;
-    }
+    if (row.mask) mask(row, raw.chunks());
     scan({buffer_.data(), Dtype::kF32, row.vocab});
+  }
+
+  // For any kind of row that has `allowed_bits`.
+  template <class AnyRow>
+  void load_allowed(const AnyRow& row, const Values& raw) {
+    copy(raw);
+    mask(row, raw.chunks());
+    scan({buffer_.data(), Dtype::kF32, raw.tokens_.count});
   }
 
   // `from` may be this.
@@ -44,10 +52,7 @@ class Values {
 
   // Past the row's end it is -inf.
   float operator[](int id) const {
-    if (id >= tokens_.count) return -kInfinity;
-    if (tokens_.dtype == Dtype::kF32) return static_cast<const float*>(tokens_.data)[id];
-    const uint16_t bits = static_cast<const uint16_t*>(tokens_.data)[id];
-    return tokens_.dtype == Dtype::kF16 ? from_float16(bits) : from_bfloat16(bits);
+    return id < tokens_.count ? read_logit(tokens_.data, tokens_.dtype, id) : -kInfinity;
   }
 
   int chunks() const { return ceil_div(tokens_.count, kChunk); }
@@ -65,13 +70,14 @@ class Values {
 
   // At temperature 1 with no edit, the final and the raw distribution ask for the same sum.
   Mass row_mass(LogitScale scale) const {
-    if (summed_.sharpness != scale.sharpness) {
-      summed_ = {scale.sharpness, simd::loops().logit_mass(tokens_, maxima(), scale)};
+    if (summed_.scale.sharpness != scale.sharpness || summed_.scale.half_max != scale.half_max) {
+      summed_ = {scale, simd::loops().logit_mass(tokens_, maxima(), scale)};
     }
     return summed_.mass;
   }
 
   Mass row_mass(ProbabilityScale scale) const { return simd::loops().probability_mass(tokens_, maxima(), scale); }
+  RowSums row_sums(LogitScale scale) const { return simd::loops().row_sums(tokens_, maxima(), scale); }
 
   // From here on, `floor` must be above -inf, or the padding would count.
   int count_at_least(float floor) const { return simd::loops().count_at_least(tokens_, maxima(), floor); }
@@ -102,13 +108,18 @@ class Values {
 
  private:
   struct Sum {
-    float sharpness = NAN;  // which equals none
+    LogitScale scale{NAN, NAN};  // which equals none
     Mass mass = 0;
   };
 
   void copy(const Values& from) {
     buffer_.resize(size_t(from.spans()) * simd::kSpan);
     simd::loops().widen(from.tokens_, buffer_.data());
+  }
+
+  template <class AnyRow>
+  void mask(const AnyRow& row, int chunks) {
+    for (int chunk = 0; chunk < chunks; ++chunk) apply_mask(row.allowed_bits(chunk), &buffer_[chunk * kChunk]);
   }
 
   void scan(simd::Tokens tokens) {

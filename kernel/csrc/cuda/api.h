@@ -6,6 +6,7 @@
 
 #include "common/install.h"
 #include "common/job.h"
+#include "common/training/job.h"
 #include "cuda/build.h"
 
 namespace tokendraw::cuda {
@@ -22,6 +23,8 @@ struct Launch {
 // Returns 0 once launched. If the chunk arrays or the scored ids fit neither shared memory nor the workspace, it
 // launches nothing and returns the bytes that it needs.
 int64_t run(const Job& job, const Launch& launch);
+void run(const training::MeasureJob& job, const Launch& launch);
+void run(const training::GradientJob& job, const Launch& launch);
 void commit(const CommitJob& job, const Launch& launch);
 void install(const InstallJob& job, const Launch& launch);
 

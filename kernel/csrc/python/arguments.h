@@ -150,6 +150,8 @@ inline Outputs outputs_from(const py::dict& tensors, Widths widths) {
 #undef TD_READ
   if (const py::handle item = PyDict_GetItem(tensors.ptr(), TD_NAME("probs")))
     out.probs = TensorView(item, "out").data<float>();
+  if (const py::handle item = PyDict_GetItem(tensors.ptr(), TD_NAME("edges")))
+    out.edges = TensorView(item, "edges").data<Ranked>();
   return out;
 }
 

@@ -8,6 +8,7 @@
 #include "python/bind_plain_calls.h"
 #include "python/bind_seeds.h"
 #include "python/bind_slots.h"
+#include "python/bind_training.h"
 
 PYBIND11_MODULE(_C, module) {
   using namespace tokendraw::python;
@@ -18,5 +19,6 @@ PYBIND11_MODULE(_C, module) {
   bind_jobs(module);
   bind_seeds(module);
   bind_plain_calls(module);
+  bind_training(module);
   bind_internals(module);
 }

@@ -30,6 +30,7 @@ struct Loops {
 
   Mass (*logit_mass)(Tokens tokens, const float* maxima, LogitScale scale);
   Mass (*probability_mass)(Tokens tokens, const float* maxima, ProbabilityScale scale);
+  RowSums (*row_sums)(Tokens tokens, const float* maxima, LogitScale scale);
 
   int (*count_at_least)(Tokens tokens, const float* maxima, float floor);
   // Lists them in the order of their ids, and returns how many there are.

@@ -56,24 +56,52 @@ void weigh(AnySpan span, const float* maxima, ProbabilityScale, SpanWeights& wei
 }
 
 // The order in which common/arithmetic.h sums a chunk is a balanced tree, so folding keeps it at any width.
+template <class AnySpan>
+Floats chunk_sums(AnySpan span, const SpanWeights& weights) {
+  constexpr int kVectorsOfPairs = kVectorsPerChunk / 2;
+  const auto pair_sums = [&](int place) {
+    const Vector* two = weights[place / kVectorsOfPairs].at + place % kVectorsOfPairs * 2;
+    return span.add_neighbours(two[0], two[1]);
+  };
+  Floats sums;
+  for (int i = 0; i < kVectorsPerChunk; ++i) sums.at[i] = fold<kChunk / 2, add>(pair_sums, i * kChunk / 2);
+  return sums;
+}
+
+Mass mass_of(const Floats& chunk_weights) {
+  float weights[kChunksPerSpan];
+  store(chunk_weights, weights);
+  Mass mass = 0;
+  for (float weight : weights) mass += to_mass(weight);
+  return mass;
+}
+
 template <class Scale>
 [[gnu::flatten]] Mass row_mass(Tokens tokens, const float* maxima, Scale scale) {
-  constexpr int kVectorsOfPairs = kVectorsPerChunk / 2;
   Mass mass = 0;
   for_each_span(tokens, [&](auto span, int index) {
     SpanWeights weights;
     weigh(span, maxima + index * kChunksPerSpan, scale, weights);
-    const auto pair_sums = [&](int place) {
-      const Vector* two = weights[place / kVectorsOfPairs].at + place % kVectorsOfPairs * 2;
-      return span.add_neighbours(two[0], two[1]);
-    };
-    Floats sums;
-    for (int i = 0; i < kVectorsPerChunk; ++i) sums.at[i] = fold<kChunk / 2, add>(pair_sums, i * kChunk / 2);
-    float chunk_weights[kChunksPerSpan];
-    store(chunk_weight(scale, maxima_of_span(maxima, index), sums), chunk_weights);
-    for (float weight : chunk_weights) mass += to_mass(weight);
+    mass += mass_of(chunk_weight(scale, maxima_of_span(maxima, index), chunk_sums(span, weights)));
   });
   return mass;
+}
+
+[[gnu::flatten]] RowSums row_sums(Tokens tokens, const float* maxima, LogitScale scale) {
+  RowSums total{};
+  for_each_span(tokens, [&](auto span, int index) {
+    const float* own_maxima = maxima + index * kChunksPerSpan;
+    SpanWeights terms;
+    weigh(span, own_maxima, scale, terms);
+    const Floats sums = chunk_sums(span, terms), chunk_maxima = maxima_of_span(maxima, index);
+    for (int chunk = 0; chunk < kChunksPerSpan; ++chunk) {
+      const LogitScale own = LogitScale::at(own_maxima[chunk], scale.sharpness);
+      terms[chunk] = terms[chunk] * own.depth(span.load_chunk_in_any_order(chunk));
+    }
+    total.mass += mass_of(chunk_weight(scale, chunk_maxima, sums));
+    total.moment += mass_of(moment_in_row(scale, chunk_maxima, sums, chunk_sums(span, terms)));
+  });
+  return total;
 }
 
 [[gnu::flatten]] int count_at_least(Tokens tokens, const float* maxima, float floor) {
@@ -136,8 +164,8 @@ int list_at_least(const Floats& chunk, int first_id, float floor, int* ids, floa
   return kept & at_least(scale.weight(chunk_maxima) * draw_per_weight, draws);
 }
 
-constexpr Loops kLoops{find_maxima,    widen,         row_mass<LogitScale>, row_mass<ProbabilityScale>,
-                       count_at_least, find_at_least, find_contenders};
+constexpr Loops kLoops{find_maxima, widen,          row_mass<LogitScale>, row_mass<ProbabilityScale>,
+                       row_sums,    count_at_least, find_at_least,        find_contenders};
 
 }  // namespace
 }  // namespace tokendraw::cpu::simd

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/install.h"
+#include "common/training/job.h"
 #include "cuda/launch/layout.h"
 
 namespace tokendraw::cuda {
@@ -19,6 +20,8 @@ template <Dtype kDtype>
 RowKernel draw_kernel_for(const Job& job);
 
 RowKernel row_kernel(const Job& job);
+Kernel<training::MeasureJob> row_kernel(const training::MeasureJob& job);
+Kernel<training::GradientJob> row_kernel(const training::GradientJob& job);
 Kernel<int32_t*, int64_t> clearing_kernel();
 Kernel<Job> accepting_kernel();
 Kernel<CommitJob> committing_kernel();

@@ -7,6 +7,7 @@
 #include "cuda/launch/context.h"
 #include "cuda/launch/kernels.h"
 #include "cuda/launch/schedule.h"
+#include "cuda/training/layout.h"
 
 namespace tokendraw::cuda {
 namespace {
@@ -90,6 +91,13 @@ void start(Kernel<Arguments...> kernel, Shape shape, const Gpu& gpu, const Launc
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
+// For a kernel that needs no plan.
+template <class SomeJob>
+void start_alone(Kernel<SomeJob> kernel, Shape shape, const Launch& launch, const SomeJob& job) {
+  const ContextGuard context = enter(launch);
+  start(kernel, shape, gpu_for(context, launch.device, kernel), launch, job);
+}
+
 }  // namespace
 
 int64_t run(const Job& job, const Launch& launch) {
@@ -120,16 +128,21 @@ int64_t run(const Job& job, const Launch& launch) {
   return 0;
 }
 
+void run(const training::MeasureJob& job, const Launch& launch) {
+  const int shared_bytes = stored_chunks(job.in.tokens) * int(sizeof(ChunkSums));
+  start_alone(row_kernel(job), {dim3(job.in.rows), kMeasureThreads, 1, shared_bytes}, launch, job);
+}
+
+void run(const training::GradientJob& job, const Launch& launch) {
+  start_alone(row_kernel(job), {dim3(job.in.rows), kGradientThreads}, launch, job);
+}
+
 void commit(const CommitJob& job, const Launch& launch) {
-  const ContextGuard context = enter(launch);
-  const Gpu gpu = gpu_for(context, launch.device, committing_kernel());
-  start(committing_kernel(), {dim3(job.requests), kWarpSize}, gpu, launch, job);
+  start_alone(committing_kernel(), {dim3(job.requests), kWarpSize}, launch, job);
 }
 
 void install(const InstallJob& job, const Launch& launch) {
-  const ContextGuard context = enter(launch);
-  const Gpu gpu = gpu_for(context, launch.device, installing_kernel());
-  start(installing_kernel(), {dim3(job.parts()), kThreads}, gpu, launch, job);
+  start_alone(installing_kernel(), {dim3(job.parts()), kThreads}, launch, job);
 }
 
 std::optional<uint64_t> capture_id(const Launch& launch) {

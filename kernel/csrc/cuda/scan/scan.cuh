@@ -25,11 +25,17 @@ TD_DEVICE float max_of(const Group& x) {
   return fmaxf(fmaxf(fmaxf(x[0], x[1]), fmaxf(x[2], x[3])), fmaxf(fmaxf(x[4], x[5]), fmaxf(x[6], x[7])));
 }
 
-// `scale.weight(x)` for an x of the chunk whose maximum `scale` is at. A scan spends most of its instructions here, and
-// this saves one in 14: in units of kDeepest, the product clamps the depth for free. Powers of two scale exactly, short
-// of an underflow, where the weight is 1 either way. In a chunk of -inf it is 1 too, but that chunk weighs nothing.
+// `scale.depth(x) / kDeepest` for an x of the chunk whose maximum `scale` is at. A scan spends most of its instructions
+// on weights, and this saves one in 14: in these units, the product clamps the depth for free. Powers of two scale
+// exactly, short of an underflow, where the weight is 1 either way. In a chunk of -inf it is 1 too, but that chunk
+// weighs nothing.
+TD_DEVICE float relative_depth(LogitScale scale, float x) {
+  return __saturatef(fmaf(x, -0.5f / kDeepest, scale.half_max / kDeepest) * (scale.sharpness * kLog2E));
+}
+
+// `scale.weight(x)`, likewise.
 TD_DEVICE float weight_in_chunk(LogitScale scale, float x) {
-  const float depth = __saturatef(fmaf(x, -0.5f / kDeepest, scale.half_max / kDeepest) * (scale.sharpness * kLog2E));
+  const float depth = relative_depth(scale, x);
   const float rounded = fmaf(depth, -kDeepest, kRounder);
   return exp2_of_parts(rounded, fmaf(depth, -kDeepest, kRounder - rounded));
 }

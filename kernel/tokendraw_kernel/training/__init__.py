@@ -1,0 +1,1 @@
+"""What is behind `logprobs` and `linear_logprobs`. Start reading at autograd.py."""

@@ -1,0 +1,51 @@
+"""Joins the two passes to autograd. Between them it keeps the inputs, and a few numbers for each row."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.compiler import is_compiling
+
+from tokendraw_kernel.results import LogprobResult
+from tokendraw_kernel.training import passes, traced
+from tokendraw_kernel.training.records import Options, Saved, Targets
+
+
+def run(
+    inputs: tuple[Tensor | None, ...], targets: Targets, options: Options, shape: tuple[int, ...], inplace: bool = False
+) -> LogprobResult:
+    """`shape` is that of the rows, before they were flattened."""
+    if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs):
+        logprob, status, entropy = _Logprobs.apply(targets, options, inplace, *inputs)  # type: ignore[no-untyped-call]
+    else:
+        logprob, status, entropy, *_ = (traced if is_compiling() else passes).forward(inputs, targets, options)
+    cells = shape if options.keeps_scored else (*shape, targets.ids.shape[1])
+    return LogprobResult(logprob.view(cells), None if entropy is None else entropy.view(shape), status.view(shape))
+
+
+class _Logprobs(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, targets: Targets, options: Options, inplace: bool, *inputs: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        found = (traced if is_compiling() else passes).forward(inputs, targets, options)
+        is_constant = (targets.ids < 0) | found.logprob.isneginf()
+        ctx.options, ctx.inplace = options, inplace
+        ctx.needs = [tensor is not None and tensor.requires_grad for tensor in inputs]
+        ctx.save_for_backward(is_constant, found.peaks, found.masses, found.edges, *inputs, *targets)
+        ctx.mark_non_differentiable(found.status)
+        return found.logprob, found.status, found.entropy
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, of_logprob: Tensor, _: Tensor, of_entropy: Tensor | None) -> tuple[Tensor | None, ...]:
+        is_constant, peaks, masses, edges, *rest = ctx.saved_tensors
+        inputs, targets = rest[: len(ctx.needs)], Targets(*rest[len(ctx.needs) :])
+        # A loss may well give the gradient of a -inf as NaN.
+        of_logprob = of_logprob.masked_fill(is_constant, 0).contiguous()
+        saved = Saved(peaks, masses, edges, of_logprob, None if of_entropy is None else of_entropy.contiguous())
+        found = (traced if is_compiling() else passes).backward(
+            inputs, targets, ctx.options, saved, ctx.needs, ctx.inplace
+        )
+        return None, None, None, *traced.spread(found, ctx.needs)

@@ -1,0 +1,39 @@
+"""The two products of a sparse head, summed in float32. A negative index names no row."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+_GATHERED_ITEMS = 1 << 20  # at a time on the CPU, so that they are still in the cache when they are multiplied
+
+
+def gathered_dots(hidden: Tensor, weight: Tensor, indices: Tensor) -> Tensor:
+    """`out[r, k] = hidden[r] @ weight[indices[r, k]]`, with the weight rounded to the dtype of `hidden`."""
+    out = hidden.new_zeros(indices.shape, dtype=torch.float32)
+    if hidden.is_cuda:
+        from tokendraw_kernel.triton_kernels import sparse_products
+
+        sparse_products.gathered_dots(hidden, weight, indices, out)
+        return out
+    for cells in (indices >= 0).nonzero().split(max(_GATHERED_ITEMS // hidden.shape[1], 1)):
+        rows, columns = cells.unbind(1)
+        gathered = weight[indices[rows, columns]].to(hidden.dtype)
+        out[rows, columns] = torch.linalg.vecdot(hidden[rows].float(), gathered.float())
+    return out
+
+
+def weighted_sums(table: Tensor, indices: Tensor, factors: Tensor, starts: Tensor, dtype: torch.dtype) -> Tensor:
+    """`out[s]` is the sum of `factors[i] * table[indices[i]]`, for i from `starts[s]` up to `starts[s + 1]`."""
+    out = table.new_empty(len(starts) - 1, table.shape[1], dtype=dtype)
+    if table.is_cuda:
+        from tokendraw_kernel.triton_kernels import sparse_products
+
+        sparse_products.weighted_sums(table, indices, factors, starts, out)
+        return out
+    # Only the table's rows that are used, and the sums that have terms, are ever in float32.
+    terms = starts[0] + (indices[starts[0] :] >= 0).nonzero()[:, 0]
+    sums, lengths = (torch.searchsorted(starts, terms, right=True) - 1).unique_consecutive(return_counts=True)
+    used, places = indices[terms].unique(return_inverse=True)
+    offsets = lengths.cumsum(0) - lengths
+    found = embedding_bag(places, table[used].float(), offsets, mode="sum", per_sample_weights=factors[terms])
+    return out.zero_().index_copy_(0, sums, found.to(dtype))
