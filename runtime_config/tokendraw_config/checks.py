@@ -122,4 +122,4 @@ def ranks(name: str, values: Any) -> tuple[int, ...]:
 
 def _is_real(value: object) -> bool:
     """Not a bool: `"logprobs": true` and `top_k=True` mean "on", which is not 1."""
-    return isinstance(value, Real) and not isinstance(value, bool)
+    return type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))

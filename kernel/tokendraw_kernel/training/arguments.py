@@ -96,6 +96,9 @@ class Batch:
 
     def _setting(self, name: str, value: Any) -> Tensor | None:
         """None for a filter that is plainly off."""
+        default = ROW_SETTINGS[name].default
+        if name != "temperature" and type(value) is type(default) and value == default:  # spares most calls the rules
+            return None
         if isinstance(value, Tensor):
             value = checks.tensor(name, value, checks.SETTING_DTYPES, self.device)
             if value.requires_grad and torch.is_grad_enabled():
