@@ -202,6 +202,11 @@ def test_token_ids_need_no_tokenizer():
             generator.generate(prompt, **options)
 
 
+def with_hook(module):
+    module.register_forward_hook(lambda _module, _inputs, output: -output)
+    return module
+
+
 def altered(name, alter):
     model = tiny_model()
     model.set_submodule(name, alter(model.get_submodule(name)))
@@ -221,6 +226,8 @@ def altered(name, alter):
         (lambda: Generator(tiny_model(device="meta")), ValueError, "weights on meta;"),
         (lambda: Generator(altered("model.norm", lambda norm: norm.to("meta"))), ValueError, "on cpu and meta"),
         (lambda: Generator(altered("lm_head", torch.nn.Sequential)), ValueError, "not a plain Linear"),
+        (lambda: Generator(altered("lm_head", with_hook)), ValueError, "has a hook"),
+        (lambda: Generator(altered("model.norm", torch.nn.Module.double)), ValueError, "differ in dtype"),
         pytest.param(lambda: Generator(tiny_model(), device="cuda"), ValueError, "never moved", marks=pytest.mark.gpu),
     ],
 )

@@ -17,11 +17,22 @@ def run(
 ) -> LogprobResult:
     """`shape` is that of the rows, before they were flattened."""
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs):
+        if not is_compiling():
+            # Rollouts often come from inference mode, whose tensors autograd refuses to save.
+            targets = Targets._make(
+                each.clone() if each is not None and each.is_inference() else each for each in targets
+            )
+            inplace = inplace and not _saves_through_hooks()
         logprob, status, entropy = _Logprobs.apply(targets, options, inplace, *inputs)  # type: ignore[no-untyped-call]
     else:
         logprob, status, entropy, *_ = (traced if is_compiling() else passes).forward(inputs, targets, options)
     cells = shape if options.keeps_scored else (*shape, targets.ids.shape[1])
     return LogprobResult(logprob.view(cells), None if entropy is None else entropy.view(shape), status.view(shape))
+
+
+def _saves_through_hooks() -> bool:
+    """As under checkpointing. Autograd then does not notice if a tensor that another op has saved is overwritten."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
 
 
 class _Logprobs(torch.autograd.Function):

@@ -21,6 +21,8 @@ def forward(inputs: Sequence[Any], targets: Targets, options: Options) -> Measur
         from_logits.measure(logits, refusing_unequal_shards(targets, logits.shape[-1], options.group), options, found)
         return found
     head = Head(*inputs)
+    if options.softcap:  # it would hide an infinite state, and leave a NaN in the weight's gradient
+        head = head._replace(hidden=head.hidden.masked_fill(head.hidden.isinf(), torch.nan))
     with torch.autocast(head.hidden.device.type, enabled=False):
         from_hidden.measure(head, refusing_unequal_shards(targets, len(head.weight), options.group), options, found)
     return found

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 _GATHERED_ITEMS = 1 << 20  # at a time on the CPU, so that they are still in the cache when they are multiplied
+_LEAST_COLUMNS = 32  # a cache line of 16-bit values
 
 
 def gathered_dots(hidden: Tensor, weight: Tensor, indices: Tensor) -> Tensor:
@@ -30,10 +31,13 @@ def weighted_sums(table: Tensor, indices: Tensor, factors: Tensor, starts: Tenso
 
         sparse_products.weighted_sums(table, indices, factors, starts, out)
         return out
-    # Only the table's rows that are used, and the sums that have terms, are ever in float32.
+    # Only the table's rows that are used, and the sums that have terms, are ever in float32, a few columns at a time.
     terms = starts[0] + (indices[starts[0] :] >= 0).nonzero()[:, 0]
     sums, lengths = (torch.searchsorted(starts, terms, right=True) - 1).unique_consecutive(return_counts=True)
     used, places = indices[terms].unique(return_inverse=True)
-    offsets = lengths.cumsum(0) - lengths
-    found = embedding_bag(places, table[used].float(), offsets, mode="sum", per_sample_weights=factors[terms])
-    return out.zero_().index_copy_(0, sums, found.to(dtype))
+    offsets, factors = lengths.cumsum(0) - lengths, factors[terms]
+    step = max(_GATHERED_ITEMS // max(len(used), len(sums), 1), _LEAST_COLUMNS)
+    for part, part_of_out in zip(table.split(step, dim=1), out.zero_().split(step, dim=1), strict=True):
+        found = embedding_bag(places, part[used].float(), offsets, mode="sum", per_sample_weights=factors)
+        part_of_out[sums] = found.to(dtype)
+    return out

@@ -19,15 +19,15 @@ _ROW_ALIGNMENT = 8  # logits; cuBLAS has its fast kernels only for rows on 16-by
 
 def measure(head: Head, targets: Targets, options: Options, out: Measures) -> None:
     weight, bias = _strip(head, slice(head.real_tokens(options)))
-    for rows in _cut(len(head.hidden), _whole_rows(head)):
-        from_logits.measure(
-            _tile(head.hidden[rows], weight, bias, options), take(targets, rows), options, take(out, rows)
-        )
+    # With edges, both passes must make the very same products, and a library chooses one by strides and alignment too.
+    hidden = head.hidden if out.edges is None else _fresh(head.hidden)
+    for rows in _cut(len(hidden), _whole_rows(head)):
+        from_logits.measure(_tile(hidden[rows], weight, bias, options), take(targets, rows), options, take(out, rows))
 
 
 def differentiate(head: Head, targets: Targets, options: Options, saved: Saved, needs: Needs) -> Gradients:
     is_blank, tokens = saved.is_blank(), head.real_tokens(options)
-    hidden = head.hidden.masked_fill(is_blank, 0)  # or a NaN there would reach every row of the weight's gradient
+    hidden = _fresh(head.hidden).masked_fill_(is_blank, 0)  # or a NaN there would reach all of the weight's gradient
     height, width = _backward_tile(head, has_edges=saved.edges is not None)
     found = Gradients(
         hidden.new_zeros(hidden.shape, dtype=torch.float32) if needs.hidden else None,
@@ -57,6 +57,10 @@ def differentiate(head: Head, targets: Targets, options: Options, saved: Saved, 
     return found
 
 
+def _fresh(hidden: Tensor) -> Tensor:
+    return hidden.clone(memory_format=torch.contiguous_format)
+
+
 def _whole_rows(head: Head) -> int:
     return _side(TILE_BYTES[head.hidden.device.type] // head.hidden.element_size() // len(head.weight))
 
@@ -69,7 +73,7 @@ def _backward_tile(head: Head, *, has_edges: bool) -> tuple[int, int]:
     # Tall tiles spare summing the weight's gradient over them, and wide ones that of the hidden states.
     items = 2 * TILE_BYTES[head.hidden.device.type] // head.hidden.element_size()
     height = min(len(head.hidden), _side(math.isqrt(items)))
-    return height, _side(items // height)
+    return height, _side(items // max(height, head.hidden.shape[1]))  # a strip of the weight may be copied too
 
 
 def _side(most: int) -> int:

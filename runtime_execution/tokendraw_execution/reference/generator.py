@@ -54,6 +54,7 @@ class Generator:
     ) -> None:
         config = RunnerConfig(**options)
         self._models = Models(model, tokenizer, draft_model, device, dtype)
+        self.device = self._models.device  # a live model's, as of the last call
         self.model: Any = self._models.target
         self.tokenizer: Any = self._models.tokenizer
         context = context_length(self.model.config)
@@ -63,11 +64,6 @@ class Generator:
         self._layout: list[Hashable] = []  # of the weights, when the runner was built
         self._in_generate = False
         self._lock = threading.RLock()
-
-    @property
-    def device(self) -> torch.device:
-        """Where the model is."""
-        return self._models.device
 
     @property
     def default_settings(self) -> dict[str, Any]:
@@ -210,6 +206,7 @@ class Generator:
         if self._runner is None or self._runner.busy or self._runner.config != config or self._may_be_stale():
             self.close()
             self._models.prepare()
+            self.device = self._models.device
             model, draft = ExtensibleLM(self.model, tp_group=self._tp_group), self._models.draft
             drafter = None if draft is None else ExtensibleLM(draft, tp_group=self._tp_group)
             self._runner, self._layout = Runner(model, config, draft_model=drafter), self._models.layout()

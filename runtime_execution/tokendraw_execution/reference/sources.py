@@ -114,6 +114,11 @@ def _check_weights(name: str, model: Any) -> None:
         raise ValueError(f"{name}, a {type(model).__name__}, has no LM head; load it with AutoModelForCausalLM")
     if type(head).forward is not torch.nn.Linear.forward:  # we multiply by its weight, and never call it
         raise ValueError(f"the LM head of {name} is not a plain Linear: {type(head).__module__}.{type(head).__name__}")
+    if head._forward_hooks or head._forward_pre_hooks or "forward" in vars(head):
+        raise ValueError(f"the LM head of {name} has a hook or a patched forward, which a Generator would not call")
+    norms = (module for module in model.modules() if type(module).__name__.endswith("Norm"))
+    if any(weight.dtype != head.weight.dtype for norm in norms for weight in norm.parameters()):
+        raise ValueError(f"the norms and the LM head of {name} differ in dtype, and a Generator uses no autocast")
     if any(hasattr(weight, "device_mesh") for weight in model.parameters()):
         raise ValueError(f"{name} is sharded among ranks; a Generator needs a whole copy on each")
     devices = sorted({str(weight.device) for weight in model.parameters()})

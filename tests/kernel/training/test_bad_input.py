@@ -129,6 +129,15 @@ def test_a_nan_in_the_weight_fails_the_rows_that_read_it_and_reaches_no_gradient
     assert not any(tensor.any() for tensor in found.values())
 
 
+@pytest.mark.parametrize("route", ["head", "sparse head, lists"])
+def test_a_softcap_does_not_hide_an_infinite_state(device, route):
+    function, leaves, arguments = good_call(route)
+    leaves["hidden"][1, 0] = math.inf
+    found = with_gradients(function, leaves, arguments | {"softcap": 5.0}, device)
+    assert found["status"].tolist() == [Status.OK, Status.NON_FINITE, Status.OK]
+    assert all(tensor.isfinite().all() for tensor in found.values())
+
+
 def test_the_error_names_a_row_by_its_place_on_every_axis(device):
     logits = torch.zeros(2, 3, VOCAB, device=device)
     logits[1, 2, 0] = -math.inf

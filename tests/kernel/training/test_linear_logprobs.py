@@ -59,6 +59,18 @@ def test_it_agrees_with_logprobs_and_repeats_itself(device, route):
     torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "layout", [lambda x: x.T.contiguous().T, lambda x: rows.embedded(x, 1, 3)], ids=["transposed", "odd"]
+)
+def test_the_token_on_the_edge_keeps_its_gradient_in_any_layout(device, layout):
+    for count in (3, 12, 40):
+        head, lists = realistic(torch.float32, count, vocab=500, width=256)
+        arguments = {"token_ids": lists[:, 0], "top_k": 3}
+        want = with_gradients(reference_linear, head, arguments, dtype=torch.float64)
+        got = with_gradients(linear_logprobs, head | {"hidden": layout(head["hidden"])}, arguments, device)
+        assert_near(got, want, summed=True)
+
+
 @pytest.mark.parametrize("kept_set", ROUTES)
 @pytest.mark.parametrize("weight_dtype", [torch.float32, torch.float16])
 def test_under_autocast_it_is_as_if_the_inputs_were_cast(device, kept_set, weight_dtype):

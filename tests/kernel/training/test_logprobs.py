@@ -1,11 +1,13 @@
 """`logprobs` against float64 autograd, and against the sampler's bits."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils.checkpoint import checkpoint
 
 from tests.kernel import rows
 from tests.kernel.checks import assert_same_bits
@@ -154,6 +156,21 @@ def test_an_inplace_gradient_is_in_the_logits_memory_and_nothing_uses_them_after
     assert gradient.data_ptr() == logits.data_ptr()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):  # tanh has saved its output
         logprobs(leaf.tanh(), ids, inplace_backward=True).logprob.sum().backward()
+
+
+def test_under_checkpointing_the_logits_are_not_overwritten(device):
+    leaf, ids = torch.randn(3, 40, device=device, requires_grad=True), torch.tensor([1, 2, 3], device=device)
+    ours = checkpoint(lambda x: logprobs(x.tanh(), ids, inplace_backward=True).logprob, leaf, use_reentrant=False)
+    exact = leaf.tanh().log_softmax(1)[range(3), ids]
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), leaf) for each in (ours, exact)))
+
+
+def test_a_rollout_from_inference_mode_can_be_trained_on():
+    logits, arguments = random_case(0, "lists cut short")
+    want = with_gradients(logprobs, {"logits": logits}, arguments)
+    with torch.inference_mode():
+        rollout = {name: value.clone() for name, value in arguments.items() if isinstance(value, torch.Tensor)}
+    assert_same_bits(with_gradients(partial(logprobs, **arguments | rollout), {"logits": logits}, {}), want)
 
 
 def test_the_results_may_be_changed_in_place_and_used_alone(device):
