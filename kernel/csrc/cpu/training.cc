@@ -50,10 +50,14 @@ class TrainingLoops {
   void write(const TrainingRow row, const training::RowGradient gradient, char* out) const {
     for (int first = 0; first < row.tokens; first += simd::kSpan) {
       const int count = lesser(simd::kSpan, row.tokens - first), offset = first * size_of(row.dtype);
-      float x[simd::kSpan];
+      float x[simd::kSpan], depths[simd::kSpan], weights[simd::kSpan];
       simd::loops().widen({row.data + offset, row.dtype, count}, x);
       for (int i = 0; row.mask && i < count; i += kChunk) apply_mask(row.allowed_bits(chunk_of(first + i)), x + i);
-      for (int i = 0; i < count; ++i) x[i] = gradient.swept(x[i], row.is_within_edge(first + i, x[i]));
+      for (int i = 0; i < count; ++i) depths[i] = gradient.row_depth(x[i]);
+      for (int i = 0; i < count; ++i) weights[i] = exp2_portable(-depths[i]);
+      for (int i = 0; i < count; ++i) {
+        x[i] = gradient.swept(x[i], row.is_within_edge(first + i, x[i]), depths[i], weights[i]);
+      }
       for (int i = 0; i < count; ++i) write_logit(out + offset, row.dtype, i, x[i]);
     }
   }

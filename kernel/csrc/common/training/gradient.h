@@ -34,9 +34,16 @@ class RowGradient {
 
   // Of a token that is neither listed nor scored.
   TD_HOST_DEVICE float swept(float x, bool is_within_edge) const {
-    const float depth = depth_of(row_scale_, x);
+    const float depth = row_depth(x);
+    return swept(x, is_within_edge, depth, exp2_portable(-depth));
+  }
+
+  // The same in steps, for the CPU to take each over many tokens. Their chain is longer than it looks ahead.
+  TD_HOST_DEVICE float row_depth(float x) const { return depth_of(row_scale_, x); }
+
+  TD_HOST_DEVICE float swept(float x, bool is_within_edge, float depth, float weight) const {
     const float factor = fmaf(entropy_factor_, depth - mean_depth_, is_within_edge ? swept_factor_ : 0.0f);
-    const float gradient = chain(x, factor * exp2_portable(-depth));
+    const float gradient = chain(x, factor * weight);
     return depth < kDeepest ? gradient : 0.0f;
   }
 
