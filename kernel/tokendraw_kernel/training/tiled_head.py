@@ -15,6 +15,7 @@ TILE_BYTES = {"cuda": 256 << 20, "cpu": 32 << 20}
 # A product is quickest with sides that are multiples of this. A tile's mask then starts at a whole word, too.
 _SIDE = 4 * WORD_BITS
 _ROW_ALIGNMENT = 8  # logits; cuBLAS has its fast kernels only for rows on 16-byte boundaries
+_SUMMED_ROWS = 8192  # of a float32 product at a time: enough to fill a GPU, and far less memory than a tile
 
 
 def measure(head: Head, targets: Targets, options: Options, out: Measures) -> None:
@@ -101,7 +102,9 @@ def _tile(hidden: Tensor, weight: Tensor, bias: Tensor | None, options: Options)
 def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
     """To a float32 `total`, without rounding the product to the factors' dtype."""
     if total.is_cuda and left.dtype != total.dtype:
-        torch.addmm(total, left, right, out_dtype=total.dtype, out=total)
+        # Not `addmm`, which in some versions of torch refuses a total of another dtype than the factors'.
+        for rows in _cut(len(total), _SUMMED_ROWS):
+            total[rows].add_(torch.mm(left[rows], right, out_dtype=total.dtype))
     else:
         total.addmm_(left.float(), right.float())
 
