@@ -85,6 +85,7 @@ def integer(name: str, value: Any, low: float = -math.inf, high: float = math.in
 
 
 finite = Number("a finite number")
+positive = Number("a finite number above 0", low=FLOAT32_MIN_NORMAL)
 fraction = Number("a number in [0, 1]", low=0, high=1)
 seed = Integer(-(2**63), 2**64 - 1)  # any 64 bits, signed or unsigned
 

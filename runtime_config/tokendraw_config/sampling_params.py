@@ -81,7 +81,7 @@ class SamplingParams:
     logit_bias: Mapping[int, float] | None = _setting(None, _optional(token_rules.logit_bias))
     sequence_bias: Sequence[tuple[Sequence[int], float]] = _setting((), token_rules.sequence_bias)
     # The kernel multiplies by its inverse, which must be finite too.
-    repetition_penalty: float = _setting(1.0, Number("a finite number above 0", low=checks.FLOAT32_MIN_NORMAL))
+    repetition_penalty: float = _setting(1.0, checks.positive)
     frequency_penalty: float = _setting(0.0, checks.finite)
     presence_penalty: float = _setting(0.0, checks.finite)
     penalty_window: int | None = _setting(None, _optional(Integer(1, _INT32_MAX)))

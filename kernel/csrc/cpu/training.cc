@@ -24,7 +24,7 @@ class TrainingLoops {
     if (!raw_.load({row.data, row.dtype, row.tokens})) return {kInfinity};
     if (row.mask) ban(row);
     training::Maxima maxima{values(row).max()};
-    const int skipped = row.target() == kNoToken ? -1 : chunk_of(row.target());
+    const int skipped = row.target_chunk();
     for (int chunk = 0; chunk < raw_.chunks(); ++chunk) {
       if (chunk != skipped) maxima.elsewhere = greater(maxima.elsewhere, values(row).maxima()[chunk]);
     }

@@ -10,8 +10,6 @@ from tokendraw_kernel import _C, checks
 from tokendraw_kernel.results import LogprobResult
 from tokendraw_kernel.training import arguments, autograd
 
-_positive = rules.Number("a number above 0", low=rules.FLOAT32_MIN_NORMAL)
-
 
 def logprobs(
     logits: Tensor,
@@ -77,7 +75,7 @@ def linear_logprobs(
     batch = arguments.Batch(hidden)
     options = batch.options(token_ids, len(weight), vocab_size, entropy, filter_order, group)._replace(
         logit_scale=rules.finite("logit_scale", checks.on_host("logit_scale", logit_scale)),
-        softcap=0.0 if softcap is None else _positive("softcap", checks.on_host("softcap", softcap)),
+        softcap=0.0 if softcap is None else rules.positive("softcap", checks.on_host("softcap", softcap)),
     )
     settings = dict(temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
     targets = batch.targets(token_ids, settings, kept_ids, kept_count, vocab_mask, options)

@@ -81,7 +81,7 @@ class RowGradient {
   float rest_weight_ = -1.0f;  // known only in a confident row
 };
 
-// Each adds every so-manieth cell, so the order of the sum is the same however many threads there are.
+// Cell i goes to partial sum i % kPartialSums, so the order of the sum does not depend on the number of threads.
 constexpr int kPartialSums = 32;
 
 TD_HOST_DEVICE float ordered_sum(const float* cells, int count, ThreadGroup threads, float (&partial)[kPartialSums]) {

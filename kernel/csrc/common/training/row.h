@@ -53,6 +53,8 @@ struct TrainingRow {
     return scored.count == 1 && has_column_for(scored[0]) ? int(scored[0] - first_id) : kNoToken;
   }
 
+  TD_HOST_DEVICE int target_chunk() const { return target() == kNoToken ? -1 : chunk_of(target()); }
+
   TD_HOST_DEVICE TrainingRow without_target() const {
     TrainingRow rest = *this;
     rest.banned = target();

@@ -37,7 +37,7 @@ template <class Reader, bool kWithMoment>
 class TrainingScan {
  public:
   TD_DEVICE training::Maxima find_maxima(const TrainingRow& row, bool with_sums) {
-    const int target = row.target(), skipped = target == kNoToken ? -1 : chunk_of(target);
+    const int skipped = row.target_chunk();
     training::Maxima maxima;
     const float raw_max = scan(row, 0, with_sums, [&](int chunk, ChunkSums sums) {
       if (chunk < kMostStoredChunks) stored_[chunk] = sums;
