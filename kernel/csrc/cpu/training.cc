@@ -78,7 +78,7 @@ void measure(const training::MeasureJob& job, int index, TrainingLoops& loops) {
 }
 
 void differentiate(const training::GradientJob& job, int index, TrainingLoops& loops) {
-  float partial[training::kPartialSums];
+  training::PartialSums partial;
   training::differentiate_row(job, index, ThreadGroup::alone(), loops, partial);
 }
 

@@ -40,22 +40,19 @@ class _Logprobs(torch.autograd.Function):
     def forward(
         ctx: Any, targets: Targets, options: Options, inplace: bool, *inputs: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        found = (traced if is_compiling() else passes).forward(inputs, targets, options)
-        is_constant = (targets.ids < 0) | found.logprob.isneginf()
+        logprob, status, entropy, *measures = (traced if is_compiling() else passes).forward(inputs, targets, options)
         ctx.options, ctx.inplace = options, inplace
         ctx.needs = [tensor is not None and tensor.requires_grad for tensor in inputs]
-        ctx.save_for_backward(is_constant, found.peaks, found.masses, found.edges, *inputs, *targets)
-        ctx.mark_non_differentiable(found.status)
-        return found.logprob, found.status, found.entropy
+        ctx.save_for_backward(*inputs, *targets, *measures)
+        ctx.mark_non_differentiable(status)
+        return logprob, status, entropy
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, of_logprob: Tensor, _: Tensor, of_entropy: Tensor | None) -> tuple[Tensor | None, ...]:
-        is_constant, peaks, masses, edges, *rest = ctx.saved_tensors
-        inputs, targets = rest[: len(ctx.needs)], Targets(*rest[len(ctx.needs) :])
-        # A loss may well give the gradient of a -inf as NaN.
-        of_logprob = of_logprob.masked_fill(is_constant, 0).contiguous()
-        saved = Saved(peaks, masses, edges, of_logprob, None if of_entropy is None else of_entropy.contiguous())
+        tensors = iter(ctx.saved_tensors)
+        inputs, targets = [next(tensors) for _ in ctx.needs], Targets(*[next(tensors) for _ in Targets._fields])
+        saved = Saved(of_logprob.contiguous(), None if of_entropy is None else of_entropy.contiguous(), *tensors)
         found = (traced if is_compiling() else passes).backward(
             inputs, targets, ctx.options, saved, ctx.needs, ctx.inplace
         )

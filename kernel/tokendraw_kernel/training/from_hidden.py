@@ -9,7 +9,7 @@ from tokendraw_kernel.training.records import Measures, Options, Saved, Targets,
 
 
 def measure(head: Head, targets: Targets, options: Options, out: Measures) -> None:
-    if not _is_sparse(targets, options):
+    if out.places is None:
         return tiled_head.measure(head, targets, options, out)
     sparse_head.measure(head, targets, options, out)
     if (rows := _rows_cut_short(targets)) is not None:
@@ -21,7 +21,7 @@ def measure(head: Head, targets: Targets, options: Options, out: Measures) -> No
 
 
 def differentiate(head: Head, targets: Targets, options: Options, saved: Saved, needs: Needs) -> Gradients:
-    if not _is_sparse(targets, options):
+    if saved.places is None:
         found = tiled_head.differentiate(head, targets, options, saved, needs)
     elif (rows := _rows_cut_short(targets)) is None:
         found = sparse_head.differentiate(head, targets, options, saved, needs)
@@ -45,10 +45,6 @@ def _differentiate_both(
         if total is not None and part is not None:
             total += part
     return found
-
-
-def _is_sparse(targets: Targets, options: Options) -> bool:
-    return targets.kept_ids is not None and not options.entropy
 
 
 def _rows_cut_short(targets: Targets) -> Tensor | None:

@@ -47,10 +47,9 @@ def measure(logits: Tensor, targets: Targets, options: Options, out: Measures) -
 
 def differentiate(logits: Tensor, targets: Targets, options: Options, saved: Saved, out: Tensor) -> Tensor:
     """Returns `out`, which may be `logits`. It gets their gradient from before the options' scale and cap."""
-    upstream = saved.logprob_gradient
     if targets.ids.shape[1] > 1:
-        ids, order = targets.ids.sort(stable=True)
-        targets, upstream = targets._replace(ids=ids), upstream.gather(1, order)
+        targets, saved = _by_rising_id(targets, saved)
+    upstream = saved.logprob_gradient
     listed = 0 if targets.kept_ids is None else targets.kept_ids.shape[1]
     _C.differentiate(
         logits,
@@ -65,3 +64,12 @@ def differentiate(logits: Tensor, targets: Targets, options: Options, saved: Sav
         threads=torch.get_num_threads(),
     )
     return out
+
+
+def _by_rising_id(targets: Targets, saved: Saved) -> tuple[Targets, Saved]:
+    ids, order = targets.ids.sort(stable=True)
+    of_rows, of_cells = saved.peaks.tensor_split([_C.ROW_PEAKS], dim=1)
+    peaks = torch.cat([of_rows, of_cells.gather(1, order)], dim=1)
+    return targets._replace(ids=ids), saved._replace(
+        peaks=peaks, logprob_gradient=saved.logprob_gradient.gather(1, order)
+    )

@@ -13,7 +13,7 @@ from tokendraw_kernel.training.shards import refusing_unequal_shards
 
 
 def forward(inputs: Sequence[Any], targets: Targets, options: Options) -> Measures:
-    found = Measures.empty(targets, options)
+    found = Measures.empty(targets, options, has_head=len(inputs) > 1)
     if not len(targets.ids):
         return found
     if len(inputs) == 1:

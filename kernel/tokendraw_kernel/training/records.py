@@ -56,12 +56,16 @@ class Measures(NamedTuple):
     peaks: Tensor
     masses: Tensor
     edges: Tensor | None  # where the kept sets end that the sampler found
+    # Each row's own small vocabulary, as sparse_head.py describes it.
+    own_ids: Tensor | None = None  # [rows, m]: each id's column
+    places: Tensor | None = None  # [rows, K + 1]: each column's row of the weight, or -1
+    own_logits: Tensor | None = None  # [rows, K + 1]
 
     @staticmethod
-    def empty(targets: Targets, options: Options) -> "Measures":
+    def empty(targets: Targets, options: Options, has_head: bool) -> "Measures":
         rows, cells = targets.ids.shape
         new = targets.temperature.new_empty
-        return Measures(
+        found = Measures(
             logprob=new(rows, cells),
             status=new(rows, dtype=torch.int32),
             entropy=new(rows) if options.entropy else None,
@@ -69,16 +73,27 @@ class Measures(NamedTuple):
             masses=new(rows, _C.ROW_MASSES, dtype=torch.int64),
             edges=new(rows, dtype=torch.int64).zero_() if targets.has_filters else None,
         )
+        if not has_head or targets.kept_ids is None or options.entropy:
+            return found
+        columns = targets.kept_ids.shape[1] + 1
+        return found._replace(
+            own_ids=new(rows, cells, dtype=torch.int64),
+            places=new(rows, columns, dtype=torch.int32),
+            own_logits=new(rows, columns),
+        )
 
 
 class Saved(NamedTuple):
-    """What the backward pass starts from: the last three measures, and the gradients of the results."""
+    """What the backward pass starts from: the gradients of the results, and the other measures."""
 
+    logprob_gradient: Tensor
+    entropy_gradient: Tensor | None
     peaks: Tensor
     masses: Tensor
     edges: Tensor | None
-    logprob_gradient: Tensor  # 0 for padding, and for an id that is not kept
-    entropy_gradient: Tensor | None
+    own_ids: Tensor | None
+    places: Tensor | None
+    own_logits: Tensor | None
 
     def is_blank(self) -> Tensor:
         """`[rows, 1]`: the rows that failed or are padding, whose inputs may hold NaN."""

@@ -4,8 +4,6 @@ Each row gets a small vocabulary of its own: a column for each cell of its list,
 lacks. A column that stands for no token, or for one on another rank, is -inf.
 """
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -17,22 +15,29 @@ from tokendraw_kernel.training.shards import WORD_BITS
 from tokendraw_kernel.training.sparse_products import gathered_dots, weighted_sums
 
 
-class _Compact(NamedTuple):
-    places: Tensor  # [rows, K + 1]: each column's row of the weight, or -1
-    logits: Tensor  # float32
-    targets: Targets
-    options: Options
-
-
 def measure(head: Head, targets: Targets, options: Options, out: Measures) -> None:
-    compact = _compact(head, targets, options)
-    from_logits.measure(compact.logits, compact.targets, compact.options, out._replace(edges=None))
+    assert targets.kept_ids is not None and out.own_ids is not None
+    assert out.places is not None and out.own_logits is not None
+    tokens = _lay_out(targets.ids, targets.kept_ids, options, out.own_ids)
+    is_absent = _is_absent(head, tokens, targets.mask, options)
+    torch.sub(tokens, options.first_id, out=out.places).masked_fill_(is_absent, -1)
+
+    logits = gathered_dots(head.hidden, head.weight, out.places)
+    if head.bias is not None:
+        logits += head.bias[out.places]
+    out.own_logits.copy_(scale_and_cap_(logits.to(head.hidden.dtype), options)).masked_fill_(is_absent, -torch.inf)
+
+    has_unknown_id = torch.cat([targets.ids, targets.kept_ids[:, -1:]], dim=1).amax(dim=1) >= options.vocab
+    own_targets = Targets(out.own_ids, targets.temperature).refusing(has_unknown_id)
+    from_logits.measure(out.own_logits, own_targets, _own_options(options, out.places), out._replace(edges=None))
 
 
 def differentiate(head: Head, targets: Targets, options: Options, saved: Saved, needs: Needs) -> Gradients:
-    places, logits, targets, options = _compact(head, targets, options)
+    assert saved.own_ids is not None and saved.places is not None and saved.own_logits is not None
+    places, logits = saved.places, saved.own_logits
     rows, columns = places.shape
-    factors = from_logits.differentiate(logits, targets, options, saved._replace(edges=None), out=logits).flatten()
+    own = Targets(saved.own_ids, targets.temperature), _own_options(options, places), saved._replace(edges=None)
+    factors = from_logits.differentiate(logits, *own, out=torch.empty_like(logits)).flatten()
     places = places.flatten().masked_fill(factors == 0, -1)  # what such a factor would multiply may be NaN
 
     of_hidden = of_weight = of_bias = None
@@ -53,35 +58,26 @@ def differentiate(head: Head, targets: Targets, options: Options, saved: Saved, 
     return Gradients(of_hidden, of_weight, of_bias)
 
 
-def _compact(head: Head, targets: Targets, options: Options) -> _Compact:
-    ids, listed = targets.ids, targets.kept_ids
-    assert listed is not None
+def _own_options(options: Options, places: Tensor) -> Options:
+    return options._replace(vocab=places.shape[1], first_id=0)
+
+
+def _lay_out(ids: Tensor, listed: Tensor, options: Options, own_ids: Tensor) -> Tensor:
+    """Returns each column's token. `own_ids` gets each id's column: the first that lists it, or else the last."""
     count = listed.shape[1]
+    torch.searchsorted(listed, ids, out=own_ids).clamp_(max=count - 1)
+    is_listed = listed.gather(1, own_ids) == ids
+    own_ids.masked_fill_(~is_listed, count).masked_fill_(ids < 0, -1)
+    if not options.keeps_scored:
+        return pad(listed, (0, 1), value=-1)
+    return torch.cat([listed, ids.masked_fill(is_listed, -1)], dim=1)
 
-    # Each id's column is the first that lists it, or else the last.
-    first = torch.searchsorted(listed, ids).clamp_(max=count - 1)
-    is_listed = listed.gather(1, first) == ids
-    own_ids = first.masked_fill_(~is_listed, count).masked_fill_(ids < 0, -1)
-    tokens = (
-        torch.cat([listed, ids.masked_fill(is_listed, -1)], dim=1)
-        if options.keeps_scored
-        else pad(listed, (0, 1), value=-1)
-    )
-    has_unknown_id = torch.cat([ids, listed[:, -1:]], dim=1).amax(dim=1) >= options.vocab
 
-    places = tokens - options.first_id
-    is_absent = (places < 0) | (places >= head.real_tokens(options))
-    is_absent[:, 1:count] |= listed[:, 1:] == listed[:, :-1]
-    if targets.mask is not None:
-        is_absent |= ~_is_allowed(targets.mask, tokens)
-    places = places.masked_fill_(is_absent, -1).int()
-
-    logits = gathered_dots(head.hidden, head.weight, places)
-    if head.bias is not None:
-        logits += head.bias[places]
-    logits = scale_and_cap_(logits.to(head.hidden.dtype), options).float().masked_fill_(is_absent, -torch.inf)
-    own_targets = Targets(own_ids, targets.temperature).refusing(has_unknown_id)
-    return _Compact(places, logits, own_targets, options._replace(vocab=count + 1, first_id=0))
+def _is_absent(head: Head, tokens: Tensor, mask: Tensor | None, options: Options) -> Tensor:
+    """Padding, repeats, masked tokens and those of other ranks."""
+    is_absent = (tokens < options.first_id) | (tokens >= options.first_id + head.real_tokens(options))
+    is_absent[:, 1:].logical_or_(tokens[:, 1:] == tokens[:, :-1])
+    return is_absent if mask is None else is_absent | ~_is_allowed(mask, tokens)
 
 
 def _is_allowed(mask: Tensor, tokens: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from tokendraw_kernel.training.shards import WORD_BITS
 
 # Of a tile of whole rows. At 150,000 tokens, a GPU's has enough of them for a product to outlast reading the weight.
 TILE_BYTES = {"cuda": 256 << 20, "cpu": 32 << 20}
+_BACKWARD_GROWTH = 2  # going backward, fewer tiles mean fewer sums of their gradients
 # A product is quickest with sides that are multiples of this. A tile's mask then starts at a whole word, too.
 _SIDE = 4 * WORD_BITS
 _ROW_ALIGNMENT = 8  # logits; cuBLAS has its fast kernels only for rows on 16-byte boundaries
@@ -72,7 +73,7 @@ def _backward_tile(head: Head, *, has_edges: bool) -> tuple[int, int]:
     if has_edges:
         return _whole_rows(head), len(head.weight)
     # Tall tiles spare summing the weight's gradient over them, and wide ones that of the hidden states.
-    items = 2 * TILE_BYTES[head.hidden.device.type] // head.hidden.element_size()
+    items = _BACKWARD_GROWTH * TILE_BYTES[head.hidden.device.type] // head.hidden.element_size()
     height = min(len(head.hidden), _side(math.isqrt(items)))
     return height, _side(items // max(height, head.hidden.shape[1]))  # a strip of the weight may be copied too
 

@@ -17,7 +17,8 @@ _OPTIONS = (
 
 def forward(inputs: Sequence[Any], targets: Targets, options: Options) -> Measures:
     found = _forward(list(inputs), list(targets), *options)
-    return Measures(*spread(found, [field is not None for field in Measures.empty(targets, options)]))
+    fields = Measures.empty(targets, options, has_head=len(inputs) > 1)
+    return Measures(*spread(found, [field is not None for field in fields]))
 
 
 def backward(
@@ -50,7 +51,8 @@ def _forward(inputs: list[Any], targets: list[Any], *options: Any) -> list[Tenso
 
 @_forward.register_fake
 def _(inputs: list[Any], targets: list[Any], *options: Any) -> list[Tensor]:
-    return [field for field in Measures.empty(Targets(*targets), Options(*options)) if field is not None]
+    fields = Measures.empty(Targets(*targets), Options(*options), has_head=len(inputs) > 1)
+    return [field for field in fields if field is not None]
 
 
 @torch.library.custom_op(

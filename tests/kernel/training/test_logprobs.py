@@ -190,6 +190,16 @@ def test_a_nan_gradient_of_an_id_that_is_not_kept_goes_nowhere(device):
     assert logits.grad[0].tolist() == pytest.approx([1 / (1 + math.e), -1 / (1 + math.e), 0])
 
 
+def test_the_only_kept_token_has_no_gradient_however_often_it_is_scored(device):
+    logits, ids = (
+        torch.randn(40, 9, generator=rows.generator()),
+        torch.randint(-1, 9, (40, 300), generator=rows.generator()),
+    )
+    got = with_gradients(logprobs, {"logits": logits}, {"token_ids": ids, "top_k": 1}, device)
+    assert (got["logprob"] == 0).sum() > ids.numel() / 6
+    assert not got["logits"].any()
+
+
 @pytest.mark.gpu
 def test_more_than_two_to_the_31_logits():
     count, vocab = 2**14 + 3, 2**17

@@ -81,21 +81,44 @@ class RowGradient {
   float rest_weight_ = -1.0f;  // known only in a confident row
 };
 
-// Cell i goes to partial sum i % kPartialSums, so the order of the sum does not depend on the number of threads.
 constexpr int kPartialSums = 32;
+using PartialSums = double[kPartialSums];
 
-TD_HOST_DEVICE float ordered_sum(const float* cells, int count, ThreadGroup threads, float (&partial)[kPartialSums]) {
-  const int parts = lesser(count, kPartialSums);
-  for (int part = threads.index; part < parts; part += threads.size) {
-    float sum = 0.0f;
-    for (int i = part; i < count; i += kPartialSums) sum += cells[i];
-    partial[part] = sum;
+// The gradients of a row's logprobs. Their sums are in double precision, because the row's total and one id's share
+// cancel: to nothing, if that id is all that is kept.
+struct Upstream {
+  const Inputs& in;
+  const TrainingRow& row;
+  const float* peaks;
+  const Mass* masses;
+  const float* cells;
+
+  // Padding and -inf are constants, whose gradients a loss may well give as NaN.
+  TD_HOST_DEVICE double operator[](int cell) const {
+    return row.scored[cell] >= 0 && logprob_of(in, row, peaks, masses, cell) > -kInfinity ? cells[cell] : 0.0f;
   }
-  threads.sync();
-  float total = 0.0f;
-  for (int part = 0; part < parts; ++part) total += partial[part];
-  return total;
-}
+
+  // Cell i goes to partial sum i % kPartialSums, so the order of the sum does not depend on the number of threads.
+  TD_HOST_DEVICE float total(ThreadGroup threads, PartialSums& partial) const {
+    const int parts = lesser(row.scored.count, kPartialSums);
+    for (int part = threads.index; part < parts; part += threads.size) {
+      double sum = 0;
+      for (int i = part; i < row.scored.count; i += kPartialSums) sum += (*this)[i];
+      partial[part] = sum;
+    }
+    threads.sync();
+    double sum = 0;
+    for (int part = 0; part < parts; ++part) sum += partial[part];
+    return float(sum);
+  }
+
+  // Of all the cells that have the id in cell `first`.
+  TD_HOST_DEVICE float sum_over_repeats(int first) const {
+    double sum = (*this)[first];
+    for (int i = first + 1; i < row.scored.count && row.scored.repeats(i); ++i) sum += (*this)[i];
+    return float(sum);
+  }
+};
 
 // Calls `visit(i, id)` for this thread's share of the distinct ids that the row has a column for.
 template <class Visit>
@@ -105,31 +128,26 @@ TD_HOST_DEVICE void for_each_distinct(const TrainingRow& row, IdList ids, Thread
   }
 }
 
-// Of all the cells that have the id in cell `first`.
-TD_HOST_DEVICE float sum_over_repeats(IdList ids, const float* cells, int first) {
-  float sum = cells[first];
-  for (int i = first + 1; i < ids.count && ids.repeats(i); ++i) sum += cells[i];
-  return sum;
-}
-
 // `Sweep` is the device's loops over a row of the output:
 //   void write(row, gradient, char* out)                 `swept` for each token
 //   void clear(char* out, Dtype, int begin, int end)     zeros
 template <class Sweep>
 TD_HOST_DEVICE void differentiate_row(const GradientJob& job, int index, ThreadGroup threads, Sweep& sweep,
-                                      float (&partial)[kPartialSums]) {
+                                      PartialSums& partial) {
   const TrainingRow row(job.in, index);
   char* const out = job.out[index];
-  if (!masses_of(job.measures, index)[kKeptMass]) return sweep.clear(out, row.dtype, 0, job.out.width);
+  const Mass* masses = masses_of(job.measures, index);
+  if (!masses[kKeptMass]) return sweep.clear(out, row.dtype, 0, job.out.width);
 
-  const float* upstream = job.logprob_gradient + row.scored.first;
-  const RowGradient gradient(job, row, index, ordered_sum(upstream, row.scored.count, threads, partial));
+  const Upstream upstream{job.in, row, peaks_of(job.in, job.measures, index), masses,
+                          job.logprob_gradient + row.scored.first};
+  const RowGradient gradient(job, row, index, upstream.total(threads, partial));
   const IdList listed = row.is_listed() ? row.listed : IdList{};
   float* const of_listed = job.scratch + row.listed.first + row.scored.first;
   float* const of_scored = of_listed + row.listed.count;
   for_each_distinct(row, listed, threads, [&](int i, int64_t id) { of_listed[i] = gradient.kept(row.logit(id)); });
   for_each_distinct(row, row.scored, threads, [&](int i, int64_t id) {
-    const float x = row.logit(id), own = sum_over_repeats(row.scored, upstream, i);
+    const float x = row.logit(id), own = upstream.sum_over_repeats(i);
     of_scored[i] = job.in.keeps_scored || row.keeps(id, x) ? gradient.scored(x, own) : gradient.swept(x, false);
   });
   threads.sync();

@@ -95,11 +95,12 @@ struct MeasureJob {
   Phase phase;
 };
 
-// Each row of `in.scored` is in rising order here, so that the cells of a repeated id are neighbours.
+// Each row of `in.scored` is in rising order here, so that the cells of a repeated id are neighbours. The peaks
+// and the logprobs' gradients follow that order.
 struct GradientJob {
   Inputs in;
   Measures measures;
-  const float* logprob_gradient;  // [rows, ids]; 0 for padding, and for an id that is not kept
+  const float* logprob_gradient;  // [rows, ids]
   const float* entropy_gradient;  // may be null
 
   // The result is the gradient of z, where the logits are cap * tanh(z * scale / cap), or z * scale without a cap.

@@ -103,15 +103,6 @@ TD_HOST_DEVICE void write_masses(const Inputs& in, const TrainingRow& row, const
   masses[kRowMass] = sums.mass, masses[kRowMoment] = sums.moment, masses[kKeptMass] = kept, masses[kRestMass] = of_rest;
 }
 
-TD_HOST_DEVICE float logprob_of(const Inputs& in, const TrainingRow& row, const float* peaks, const Mass* masses,
-                                int cell) {
-  const int64_t id = row.scored[cell];
-  const float x = peaks[kScoredLogits + cell];
-  if (id < 0) return 0.0f;
-  if (!in.keeps_scored && !row.keeps(id, x)) return -kInfinity;
-  return LogitScale::at(peaks[kKeptMax], row.sharpness).logprob(x, masses[kKeptMass]);
-}
-
 // A row that is absent or has failed reports zeros. It has no mass, by which the backward pass knows it.
 template <class Threads, class Scan>
 TD_HOST_DEVICE void measure_row(const MeasureJob& job, int index, Threads threads, Scan& scan) {

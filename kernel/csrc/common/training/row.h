@@ -83,6 +83,15 @@ TD_HOST_DEVICE bool is_confident(const TrainingRow& row, const float* peaks) {
   return row.scored.count == 1 && LogitScale::at(peaks[kKeptMax], row.sharpness).depth(peaks[kRestMax]) > kLead;
 }
 
+TD_HOST_DEVICE float logprob_of(const Inputs& in, const TrainingRow& row, const float* peaks, const Mass* masses,
+                                int cell) {
+  const int64_t id = row.scored[cell];
+  const float x = peaks[kScoredLogits + cell];
+  if (id < 0) return 0.0f;
+  if (!in.keeps_scored && !row.keeps(id, x)) return -kInfinity;
+  return LogitScale::at(peaks[kKeptMax], row.sharpness).logprob(x, masses[kKeptMass]);
+}
+
 TD_HOST_DEVICE float* peaks_of(const Inputs& in, const Measures& measures, int index) {
   return measures.peaks + int64_t(index) * (kScoredLogits + in.scored.width);
 }

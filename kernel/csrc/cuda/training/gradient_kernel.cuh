@@ -81,10 +81,11 @@ struct GradientSweep {
 template <Dtype kDtype, bool kAligned>
 __global__ void __launch_bounds__(kGradientThreads, kGradientCtasPerSm)
     gradient_kernel(const __grid_constant__ training::GradientJob job) {
-  __shared__ float partial[training::kPartialSums];
+  __shared__ training::PartialSums partial;
   await_earlier_kernels();
   const GradientSweep<kDtype, kAligned> sweep;
-  training::differentiate_row(job, blockIdx.x, {thread(), kGradientThreads}, sweep, partial);
+  const int index = job.in.rows - 1 - blockIdx.x;  // the last rows are the likeliest to be in the L2 cache
+  training::differentiate_row(job, index, {thread(), kGradientThreads}, sweep, partial);
 }
 
 }  // namespace tokendraw::cuda
