@@ -36,6 +36,13 @@ TD_DEVICE uint64_t warp_sum(uint64_t x) {
   return part(0) + part(kPartBits) + part(2 * kPartBits);
 }
 
+// A balanced tree, in which neighbours are added first.
+template <class Float>
+TD_DEVICE Float warp_tree_sum(Float x) {
+  for (int gap = 1; gap < kWarpSize; gap *= 2) x += __shfl_xor_sync(kWholeWarp, x, gap);
+  return x;
+}
+
 // The sum over the lanes before this one.
 template <class T>
 TD_DEVICE T warp_prefix_sum(T mine) {

@@ -61,6 +61,15 @@ struct Reader {
     load(first, [](int i) { return kStep * i; }, groups);
   }
 
+  // Neighbouring groups, all of which end before the row does.
+  template <int kCount>
+  TD_DEVICE void load_inner(int first, Loading (&groups)[kCount]) const {
+    if constexpr (!kAligned) return load_every<1>(first, groups);
+    TD_UNROLLED
+    for (int i = 0; i < kCount; ++i)
+      load_as<uint4>(data + uint32_t(first) * kGroupBytes + i * kGroupBytes, groups[i].words);
+  }
+
   TD_DEVICE Packed<kDtype> arrived(const Loading& group) const {
     Packed<kDtype> packed;
     TD_UNROLLED

@@ -3,39 +3,18 @@
 #pragma once
 
 #include "common/training/measure.h"
+#include "cuda/primitives/cta.cuh"
 #include "cuda/scan/scan.cuh"
 #include "cuda/training/allowed.cuh"
 #include "cuda/training/layout.h"
 
 namespace tokendraw::cuda {
 
-struct MeasureCta : ThreadGroup {
-  TD_DEVICE float max(float x) const {
-    const auto greatest = [](uint64_t key) { return warp_max(key); };
-    return value_of(uint32_t(reduce(key_of(x), greatest)));
-  }
-
-  TD_DEVICE Mass sum(Mass mass) const {
-    return reduce(mass, [](uint64_t part) { return warp_sum(part); });
-  }
-
- private:
-  // Zero changes neither reduction.
-  template <class OverWarp>
-  TD_DEVICE static uint64_t reduce(uint64_t own, OverWarp over_warp) {
-    constexpr int kCount = kMeasureThreads / kWarpSize;
-    __shared__ uint64_t of_warps[kCount];
-    own = over_warp(own);
-    __syncthreads();  // the last reduction's readers are done
-    if (lane() == 0) of_warps[warp()] = own;
-    __syncthreads();
-    return over_warp(lane() < kCount ? of_warps[lane()] : 0);
-  }
-};
-
 template <class Reader, bool kWithMoment>
 class TrainingScan {
  public:
+  TD_DEVICE explicit TrainingScan(const training::Inputs& in) : in_(in) {}
+
   TD_DEVICE training::Maxima find_maxima(const TrainingRow& row, bool with_sums) {
     const int skipped = row.target_chunk();
     training::Maxima maxima;
@@ -44,6 +23,7 @@ class TrainingScan {
       maxima.all = fmaxf(maxima.all, sums.max);
       maxima.elsewhere = max_if(chunk != skipped, maxima.elsewhere, sums.max);
     });
+    prefetch_successor();
     return raw_max < kInfinity ? maxima : training::Maxima{kInfinity};
   }
 
@@ -88,9 +68,12 @@ class TrainingScan {
   }
 
  private:
-  // A lane takes half a chunk in a step, and has 64 bytes in flight for the steps after it.
-  static constexpr int kLanes = 2, kStepGroups = 2 * kMeasureThreads;
-  static constexpr int kStepsAhead = 64 / (2 * Reader::kGroupBytes);
+  // A lane takes 64 bytes in a step, and has as many in flight for the next. The scan is bound by its instructions as
+  // much as by memory, and a whole chunk to a lane, which 16-bit logits allow, needs the fewest.
+  static constexpr int kLaneGroups = Reader::kStripsPerRun, kLanes = kGroupsPerChunk / kLaneGroups;
+  static constexpr int kWarpGroups = kLaneGroups * kWarpSize, kStepGroups = kLaneGroups * kMeasureThreads;
+  static constexpr int kStepsPrefetched = 0;
+  using Tokens = Group[kLaneGroups];
 
   // Calls `visit(chunk, sums)` in one thread for each chunk from `first_chunk` on. Returns this thread's greatest logit
   // before the mask, which is NaN if any is.
@@ -98,38 +81,70 @@ class TrainingScan {
   TD_DEVICE static float scan(const TrainingRow& row, int first_chunk, bool with_sums, Visit visit) {
     const Reader reader{row.data, row.tokens};
     const int groups = ceil_div(row.tokens, kChunk) * kGroupsPerChunk;
-    int warps_group = first_chunk * kGroupsPerChunk + 2 * kWarpSize * uniform_warp();
-    typename Reader::Loading ahead[kStepsAhead][2];
-    TD_UNROLLED
-    for (int step = 0; step < kStepsAhead; ++step) {
-      reader.template load_every<1>(warps_group + step * kStepGroups + 2 * lane(), ahead[step]);
-    }
+    int warps_group = first_chunk * kGroupsPerChunk + kWarpGroups * uniform_warp();
+    typename Reader::Loading ahead[kLaneGroups];
+    reader.template load_every<1>(warps_group + kLaneGroups * lane(), ahead);
 
     float raw_max = -kInfinity;
-    while (warps_group < groups) {
-      TD_UNROLLED
-      for (int step = 0; step < kStepsAhead; ++step, warps_group += kStepGroups) {
-        const int group = warps_group + 2 * lane();
-        const Packed<Reader::kDtype> packed[] = {reader.arrived(ahead[step][0]), reader.arrived(ahead[step][1])};
-        float max = packed[0].max(packed[1]);
-        raw_max = max_or_nan(raw_max, max);
-        Group a = packed[0].unpack(), b = packed[1].unpack();
-        reader.template load_every<1>(group + kStepsAhead * kStepGroups, ahead[step]);
-        if (TD_RARELY(row.has_bans())) {
-          a = allowed(row, group, a), b = allowed(row, group + 1, b);
-          max = fmaxf(max_of(a), max_of(b));
-        }
-        ChunkSums sums{chunk_max<kLanes>(max)};
-        if (with_sums) add_up(a, b, LogitScale::at(sums.max, row.sharpness), sums);
-        if (lane() % kLanes == 0 && group < groups) visit(chunk_of_group(group), sums);
+    for (; warps_group < groups; warps_group += kStepGroups) {
+      const int group = warps_group + kLaneGroups * lane();
+      Tokens x;
+      float max = unpack(reader, ahead, x);
+      raw_max = max_or_nan(raw_max, max);
+      if (TD_RARELY(row.has_bans())) max = apply_bans(row, group, x);
+      const bool is_far_from_end = (warps_group + kStepGroups + kWarpGroups) * kGroup < row.tokens;
+      if (is_far_from_end) {
+        reader.load_inner(group + kStepGroups, ahead);
+      } else {
+        reader.template load_every<1>(group + kStepGroups, ahead);
       }
+      if (kStepsPrefetched) reader.prefetch_group(group + kStepsPrefetched * kStepGroups);
+      ChunkSums sums{chunk_max<kLanes>(max)};
+      if (with_sums) add_up(x, LogitScale::at(sums.max, row.sharpness), sums);
+      if (lane() % kLanes == 0 && group < groups) visit(chunk_of_group(group), sums);
     }
     return raw_max;
   }
 
-  TD_DEVICE static void add_up(const Group& a, const Group& b, LogitScale scale, ChunkSums& sums) {
-    sums.sum = chunk_sum<kLanes>(sum_of(a, scale) + sum_of(b, scale));
-    if (kWithMoment) sums.moment = kDeepest * chunk_sum<kLanes>(relative_moment(a, scale) + relative_moment(b, scale));
+  // Of the row that will take this one's place. It keeps the memory busy until that row's scan has begun.
+  TD_DEVICE void prefetch_successor() const {
+    constexpr int kSteps = 4;
+    const uint32_t index = blockIdx.x + kMeasureCtasPerSm * multiprocessors();
+    if (index >= in_.rows) return;
+    const Reader reader{in_.logits[index], in_.tokens};
+    for (int step = 0; step < kSteps; ++step) reader.prefetch_group(step * kStepGroups + thread() * kLaneGroups);
+  }
+
+  // Both of these return the greatest of `x`.
+  TD_DEVICE static float unpack(const Reader& reader, const typename Reader::Loading (&loaded)[kLaneGroups],
+                                Tokens& x) {
+    Packed<Reader::kDtype> packed[kLaneGroups];
+    for (int i = 0; i < kLaneGroups; ++i) packed[i] = reader.arrived(loaded[i]), x[i] = packed[i].unpack();
+    if constexpr (kLaneGroups == 2)
+      return packed[0].max(packed[1]);
+    else
+      return packed[0].max(packed[1], packed[2], packed[3]);
+  }
+
+  TD_DEVICE static float apply_bans(const TrainingRow& row, int group, Tokens& x) {
+    float max = -kInfinity;
+    TD_UNROLLED
+    for (int i = 0; i < kLaneGroups; ++i) x[i] = allowed(row, group + i, x[i]), max = fmaxf(max, max_of(x[i]));
+    return max;
+  }
+
+  TD_DEVICE static void add_up(const Tokens& x, LogitScale scale, ChunkSums& sums) {
+    float weights[kLaneGroups], moments[kLaneGroups];
+    TD_UNROLLED
+    for (int i = 0; i < kLaneGroups; ++i) weights[i] = sum_of(x[i], scale), moments[i] = relative_moment(x[i], scale);
+    sums.sum = over_chunk(weights);
+    if (kWithMoment) sums.moment = kDeepest * over_chunk(moments);
+  }
+
+  TD_DEVICE static float over_chunk(const float (&of_groups)[kLaneGroups]) {
+    float sum = of_groups[0] + of_groups[1];
+    if constexpr (kLanes == 1) sum += of_groups[2] + of_groups[3];
+    return chunk_sum<kLanes>(sum);
   }
 
   // The compiler takes the weights and depths from `sum_of`.
@@ -139,6 +154,7 @@ class TrainingScan {
     return group_sum(moments);
   }
 
+  const training::Inputs& in_;
   ChunkSums* const stored_ = reinterpret_cast<ChunkSums*>(dynamic_shared());
 };
 
@@ -146,8 +162,8 @@ template <class Reader, bool kWithMoment>
 __global__ void __launch_bounds__(kMeasureThreads, kMeasureCtasPerSm)
     measure_kernel(const __grid_constant__ training::MeasureJob job) {
   await_earlier_kernels();
-  TrainingScan<Reader, kWithMoment> scan;
-  training::measure_row(job, blockIdx.x, MeasureCta{{thread(), kMeasureThreads}}, scan);
+  TrainingScan<Reader, kWithMoment> scan(job.in);
+  training::measure_row(job, blockIdx.x, Cta<kMeasureThreads>(), scan);
 }
 
 }  // namespace tokendraw::cuda
