@@ -24,6 +24,7 @@ _HOMES = {
     "verify": "tokendraw_kernel",
     "SamplingBackend": "tokendraw_sampling",
     "SamplingBatchInfo": "tokendraw_sampling",
+    "ScreenedHead": "tokendraw_sampling",
     "create_backend": "tokendraw_sampling",
     "register_backend": "tokendraw_sampling",
     "Completion": "tokendraw_execution",
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from tokendraw_kernel import verify as verify
     from tokendraw_sampling import SamplingBackend as SamplingBackend
     from tokendraw_sampling import SamplingBatchInfo as SamplingBatchInfo
+    from tokendraw_sampling import ScreenedHead as ScreenedHead
     from tokendraw_sampling import create_backend as create_backend
     from tokendraw_sampling import register_backend as register_backend
 else:  # hidden from type checkers, which would otherwise accept any misspelt name

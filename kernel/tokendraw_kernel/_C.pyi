@@ -128,6 +128,26 @@ def differentiate(
     threads: int,
 ) -> None: ...
 
+# csrc/python/bind_screening.h
+
+CHUNK: int
+HIGH_UNIT: int
+LEAST_STEP: float
+
+def round_states(hidden: Tensor, copy: object, work: object, threads: int) -> None: ...
+def bound_on_cpu(copy: object, work: object, logits: Tensor, threads: int) -> None: ...
+def settle(
+    call: object,
+    settings: Mapping[str, Tensor | float],
+    outputs: dict[str, Tensor],
+    weight: Tensor,
+    bias: Tensor | None,
+    work: object,
+    threads: int,
+) -> None: ...
+def dense_logits(states: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor, threads: int) -> None: ...
+def settling_bytes(vocab: int, has_slots: bool) -> int: ...
+
 # csrc/python/bind_internals.h
 
 def noise(chunk_bits: int, token_word: int, place: int) -> float: ...

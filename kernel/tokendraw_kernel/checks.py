@@ -54,6 +54,14 @@ def _with_memory(name: str, value: Tensor) -> Tensor:
     return value
 
 
+def dense_floats(name: str, value: object, device: torch.device | None = None) -> Tensor:
+    """For an op that has no way through the CPU for other devices' tensors."""
+    value = tensor(name, value, LOGIT_DTYPES, device)
+    if not (value.is_cuda or value.is_cpu) or value.layout is not torch.strided:
+        raise ValueError(f"{name} must be a dense tensor on the CPU or a CUDA device")
+    return value
+
+
 def number(value: Any) -> Any:
     """The ops' one allowance: as they take tensors of bools, they take True for 1 and False for 0."""
     return int(value) if isinstance(value, bool) else value

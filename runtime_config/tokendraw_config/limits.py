@@ -21,6 +21,8 @@ MAX_RUN = 64
 MAX_MARKER_LENGTH = 16
 # What `max_history` may be, so that a place in the history fits an int32 with room to count past it.
 MAX_HISTORY = 2**30
+# Columns of a screened head, whose products of bytes must add up within an int32.
+MAX_HEAD_WIDTH = 2**16
 
 # Anything lower is greedy, as in vLLM.
 LEAST_TEMPERATURE = 1e-5

@@ -1,7 +1,7 @@
 """From final hidden states to logits, laid out the way the sampler will share them among ranks."""
 
 from dataclasses import dataclass
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, cast
 
 import torch
 import torch.distributed as dist
@@ -12,7 +12,7 @@ from tokendraw_config import DpSamplingRuntimeConfig, LogitsLayoutPlan
 from tokendraw_config.groups import Group
 from tokendraw_execution.context import ForwardMode
 from tokendraw_kernel import SamplingResult
-from tokendraw_sampling import LogitsExchange, gather_vocab_shards
+from tokendraw_sampling import LogitsExchange, ScreenedHead, gather_vocab_shards
 from tokendraw_sampling.distributed.agreement import agreement
 from tokendraw_sampling.distributed.batch_dp import padded_rows
 from tokendraw_sampling.distributed.process_groups import ranks_of
@@ -35,7 +35,10 @@ class LogitsMetadata:
 
 @dataclass
 class LogitsProcessorOutput:
-    """What a backend's `sample` and `verify` take. They fill in the last two fields."""
+    """What a backend's `sample` and `verify` take. They fill in the last two fields.
+
+    From a `ScreenedHead`, the logits may be deferred: an object that only a backend can read.
+    """
 
     next_token_logits: Tensor
     logits_layout_plan: LogitsLayoutPlan | None = None  # if set, the logits are this rank's requests only
@@ -99,7 +102,16 @@ class LogitsProcessor(torch.nn.Module):
             plan = self._resolve_logits_layout_plan(hidden_states, metadata)
         except Exception as error:
             self._raise_on_every_rank(error)
+        if isinstance(lm_head, ScreenedHead) and self._can_screen(lm_head):
+            states = self._wanted_rows(hidden_states, lm_head, metadata, plan)
+            deferred = lm_head._defer(states if self.scale == 1 else states.float() * self.scale)
+            return LogitsProcessorOutput(cast(Tensor, deferred.cut_to(self.vocab_size)))
         return LogitsProcessorOutput(self._get_logits(hidden_states, lm_head, metadata, plan=plan), plan)
+
+    def _can_screen(self, lm_head: ScreenedHead) -> bool:
+        """A scale moves to the hidden states, which leaves out a bias."""
+        is_linear = not self.soft_cap and (self.scale == 1 or lm_head.bias is None)
+        return is_linear and not self.sharded and not self.dp_sampling_enabled
 
     def _resolve_logits_layout_plan(self, hidden_states: Tensor, metadata: LogitsMetadata) -> LogitsLayoutPlan | None:
         if not self.dp_sampling_enabled or metadata.forward_mode is not ForwardMode.DECODE:
@@ -115,7 +127,7 @@ class LogitsProcessor(torch.nn.Module):
         self, hidden_states: Tensor, lm_head: LMHead, metadata: LogitsMetadata, plan: LogitsLayoutPlan | None = None
     ) -> Tensor:
         try:
-            logits = self._own_logits(hidden_states, lm_head, metadata, plan)
+            logits = self._apply_head(self._wanted_rows(hidden_states, lm_head, metadata, plan), lm_head)
         except Exception as error:
             self._raise_on_every_rank(error)
         if self._exchange is not None:
@@ -130,7 +142,7 @@ class LogitsProcessor(torch.nn.Module):
         with agreement(topology.tp_group if self._runtime.enabled and topology and topology.tp_group else ()):
             raise error
 
-    def _own_logits(
+    def _wanted_rows(
         self, hidden_states: Tensor, lm_head: LMHead, metadata: LogitsMetadata, plan: LogitsLayoutPlan | None
     ) -> Tensor:
         columns = len(lm_head.weight) * (self.tp_size if self.sharded else 1)
@@ -140,12 +152,14 @@ class LogitsProcessor(torch.nn.Module):
             hidden_states = hidden_states[metadata.extend_seq_lens.cumsum(0) - 1]
         if plan is not None and not self.sharded:
             hidden_states = padded_rows(hidden_states, plan.rows_of(self.tp_rank), fill=0)
-        return self._apply_head(hidden_states, lm_head)
+        return hidden_states
 
     def _apply_head(self, hidden_states: Tensor, lm_head: LMHead) -> Tensor:
-        logits = functional.linear(
-            hidden_states.to(lm_head.weight.dtype), lm_head.weight, getattr(lm_head, "bias", None)
-        )
+        if isinstance(lm_head, ScreenedHead):
+            logits = lm_head.logits(hidden_states)
+        else:
+            bias = getattr(lm_head, "bias", None)
+            logits = functional.linear(hidden_states.to(lm_head.weight.dtype), lm_head.weight, bias)
         if self.scale != 1:
             logits = logits * self.scale
         if self.soft_cap:

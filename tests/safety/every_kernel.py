@@ -9,6 +9,7 @@ import torch
 
 from tests.kernel import random_calls, rows, speculation
 from tests.kernel.checks import assert_same_bits
+from tests.kernel.screening.heads import random_screened_call
 from tests.kernel.training import cases
 from tokendraw_kernel import (
     fused_topk_topp_renorm,
@@ -140,6 +141,12 @@ def check_training_kernels(device):
     torch.testing.assert_close(*(cases.with_gradients(linear_logprobs, head, arguments, on) for on in (device, "cpu")))
 
 
+def check_screening_kernels(device):
+    for seed in range(12):
+        function, arguments, deferred, logits = random_screened_call(seed, device)
+        assert_same_bits(function(deferred, **rows.moved(arguments, device)), function(logits, **arguments), arguments)
+
+
 def main(device="cuda"):
     start = time.monotonic()
     for function, arguments, schedule in itertools.chain(native_calls(), calls_with_rare_settings()):
@@ -148,7 +155,8 @@ def main(device="cuda"):
         print(f"{function.__name__} {time.monotonic() - start:.0f}s", end=", ")
     check_triton_kernels(device)
     check_training_kernels(device)
-    print(f"Triton and training kernels {time.monotonic() - start:.0f}s")
+    check_screening_kernels(device)
+    print(f"Triton, training and screening kernels {time.monotonic() - start:.0f}s")
 
 
 if __name__ == "__main__":

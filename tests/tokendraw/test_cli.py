@@ -11,6 +11,7 @@ import torch
 import transformers
 
 import tokendraw
+from tests.kernel.screening.heads import exact_counts
 from tests.runtime_execution.models import save_tiny_model
 from tokendraw.cli import main
 
@@ -51,6 +52,13 @@ def test_text_goes_to_stdout_in_order_and_figures_to_stderr(generate, folder):
     assert status == 0
     assert out == "".join(one.text + "\n" for one in from_python(folder, ["a", "b"], n=2, seed=3))
     assert re.search(r"24 tokens in .* tokens/s, acceptance rate 1\.00 \(16 of 16 drafts\)", err)
+
+
+def test_screen_head_gives_the_same_text_from_few_logits(generate, folder):
+    with exact_counts() as counts:
+        status, out, _ = generate("a", "--screen-head", "--max-tokens", 6, "--temperature", 0)
+    assert (status, out) == (0, from_python(folder, "a", temperature=0)[0].text + "\n")
+    assert counts and max(counts) < 64
 
 
 def test_every_sampling_flag_reaches_the_sampler(generate, folder):

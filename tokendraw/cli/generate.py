@@ -52,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dialect", choices=DIALECT_NAMES, help="use this tool's defaults, filter order and special values")
     add("--json-schema", type=file_name, metavar="FILE", help="output JSON that fits this schema")
     add("--backend", choices=("fused", "flashinfer"), default="fused", help="default: %(default)s")
+    add("--screen-head", action="store_true", help="read a one-byte copy of the LM head, and few of its real rows")
 
     speculation = parser.add_argument_group("speculation")
     add = speculation.add_mutually_exclusive_group().add_argument
@@ -148,5 +149,6 @@ def _runner_options(args: argparse.Namespace) -> dict[str, Any]:
         "backend": args.backend,
         "logprobs": (args.logprobs or 0) if args.json else args.logprobs,
         "dp_sampling": args.dp_sampling,
+        "screen_head": args.screen_head,
     }
     return {name: value for name, value in options.items() if value is not None}

@@ -165,4 +165,27 @@ TD_HOST_DEVICE Presence open_rare_row(const Job& job, const Record& record, cons
   return record.readable && fits && is_in_range(rare.settings) ? Presence::kLive : Presence::kInvalid;
 }
 
+// All of it by one thread.
+TD_HOST_DEVICE Presence open_row(const Job& job, const Request& request, int column, Row& row) {
+  if (request.presence != Presence::kLive) return request.presence;
+  Record record{rules_of(job, request), {}, true};
+  RareRules rare_rules = rare_rules_of(job, request, record.rules);
+  const auto read = [&](auto info, auto& value) {
+    const Scalar scalar = job.settings[info.index].of_request(request.index).read();
+    value = setting_from<decltype(info.low)>(scalar.bits);
+    record.readable &= scalar.valid;
+  };
+  record.settings.for_each(read);
+  place_row(job, request, column, row);
+  if (job.batch.slots) {
+    open_slot(job, request, {record.rules, rare_rules}, record.settings.position, column, row);
+  } else {
+    open_without_slot(job, row);
+  }
+  const Presence presence = open_filters(job, request, record, column, row);
+  if (presence != Presence::kLive || !may_be_rare(job, record.rules)) return presence;
+  if (job.options.has_rare_columns) rare_rules.settings.for_each(read);
+  return open_rare_row(job, record, rare_rules, column, row);
+}
+
 }  // namespace tokendraw

@@ -7,6 +7,7 @@
 
 #include "common/install.h"
 #include "common/job.h"
+#include "common/screening/job.h"
 #include "common/training/job.h"
 
 namespace tokendraw::cpu {
@@ -14,6 +15,10 @@ namespace tokendraw::cpu {
 void run(const Job& job, int threads);
 void run(const training::MeasureJob& job, int threads);
 void run(const training::GradientJob& job, int threads);
+void run(const screening::RoundJob& job, int threads);
+void run(const screening::BoundJob& job, int threads);
+void run(const screening::SettleJob& job, int threads);
+void run(const screening::DenseJob& job, int threads);
 void commit(const CommitJob& job);
 
 // The instruction sets that this processor has vector loops for, best first. All give the same bits, so only tests and

@@ -12,28 +12,6 @@
 
 namespace tokendraw::cpu {
 
-inline Presence open(const Job& job, const Request& request, int column, Row& row) {
-  if (request.presence != Presence::kLive) return request.presence;
-  Record record{rules_of(job, request), {}, true};
-  RareRules rare_rules = rare_rules_of(job, request, record.rules);
-  const auto read = [&](auto info, auto& value) {
-    const Scalar scalar = job.settings[info.index].of_request(request.index).read();
-    value = setting_from<decltype(info.low)>(scalar.bits);
-    record.readable &= scalar.valid;
-  };
-  record.settings.for_each(read);
-  place_row(job, request, column, row);
-  if (job.batch.slots) {
-    open_slot(job, request, {record.rules, rare_rules}, record.settings.position, column, row);
-  } else {
-    open_without_slot(job, row);
-  }
-  const Presence presence = open_filters(job, request, record, column, row);
-  if (presence != Presence::kLive || !may_be_rare(job, record.rules)) return presence;
-  if (job.options.has_rare_columns) rare_rules.settings.for_each(read);
-  return open_rare_row(job, record, rare_rules, column, row);
-}
-
 // Every filter in turn, for a row that is not greedy. Only a row that reports gets more of the result than its floor.
 inline KeptSet filter_logits(Row& row, ScannedRow& scanned) {
   const auto values = [&]() -> const Values& { return scanned.values(true); };
@@ -63,7 +41,7 @@ inline Distributions find_distributions(Row& row, ScannedRow& scanned) {
 
 inline Outcome draw_row(const Job& job, const Request& request, int column, ScannedRow& scanned) {
   Row row{};
-  const Presence presence = open(job, request, column, row);
+  const Presence presence = open_row(job, request, column, row);
   if (presence != Presence::kLive) return Outcome::without_row(presence);
   Status status = scanned.scan(row);
   if (status == Status::kNonFinite) return Outcome::failure(status);
@@ -84,7 +62,7 @@ inline Outcome draw_row(const Job& job, const Request& request, int column, Scan
 
 inline Outcome score_row(const Job& job, const Request& request, ScannedRow& scanned) {
   Row row{};
-  const Presence presence = open(job, request, 0, row);
+  const Presence presence = open_row(job, request, 0, row);
   if (presence != Presence::kLive) return Outcome::without_row(presence);
   if (scores_unknown_id(job, row, ThreadGroup::alone())) return Outcome::failure(Status::kBadSetting);
   if (const Status status = scanned.scan(row); status != Status::kOk) return Outcome::failure(status);
@@ -120,8 +98,8 @@ inline void score(const Job& job, int index, ScannedRow& scanned) {
 // A bad row becomes zeros. The output may be the input, so each token is read for the last time as it is written.
 inline void renormalise(const Job& job, int index, ScannedRow& scanned) {
   Row row{};
-  const bool is_good = open(job, locate(job, index), 0, row) == Presence::kLive && scanned.scan(row) == Status::kOk &&
-                       scanned.values(false).max() > 0.0f;
+  const bool is_good = open_row(job, locate(job, index), 0, row) == Presence::kLive &&
+                       scanned.scan(row) == Status::kOk && scanned.values(false).max() > 0.0f;
   float* out = job.out.probs + int64_t(index) * job.logits.vocab;
   if (!is_good) return std::fill(out, out + job.logits.vocab, 0.0f);
   const Values& probs = scanned.values(false);

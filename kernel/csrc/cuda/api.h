@@ -6,6 +6,7 @@
 
 #include "common/install.h"
 #include "common/job.h"
+#include "common/screening/job.h"
 #include "common/training/job.h"
 #include "cuda/build.h"
 
@@ -25,6 +26,9 @@ struct Launch {
 int64_t run(const Job& job, const Launch& launch);
 void run(const training::MeasureJob& job, const Launch& launch);
 void run(const training::GradientJob& job, const Launch& launch);
+void run(const screening::RoundJob& job, const Launch& launch);
+void run(const screening::SettleJob& job, const Launch& launch);
+void run(const screening::DenseJob& job, const Launch& launch);
 void commit(const CommitJob& job, const Launch& launch);
 void install(const InstallJob& job, const Launch& launch);
 

@@ -1,8 +1,7 @@
 // The calls behind tokendraw_kernel/training/. Its records are read by their fields' names.
 #pragma once
 
-#include "cpu/api.h"
-#include "python/arguments.h"
+#include "python/run.h"
 
 namespace tokendraw::python {
 
@@ -22,11 +21,6 @@ inline training::IdTable id_table_from(py::handle item, const char* name) {
   if (item.is_none()) return {};
   const TensorView table(item, name);
   return {table.integers(), int(table.size(1))};
-}
-
-template <class T>
-T* data_or_null(py::handle item) {
-  return item.is_none() ? nullptr : TensorView(item, "a tensor").data<T>();
 }
 
 // `inputs` is an `Inputs` of tokendraw_kernel/training/from_logits.py.
@@ -49,15 +43,6 @@ inline training::Inputs inputs_from(py::handle inputs, const TensorView& logits)
 // `measures` is a `Measures` or a `Saved` of tokendraw_kernel/training/records.py.
 inline training::Measures measures_from(py::handle measures) {
   return {data_or_null<float>(TD_FIELD(measures, peaks)), data_or_null<Mass>(TD_FIELD(measures, masses))};
-}
-
-template <class TrainingJob>
-void run_beside(const TensorView& logits, const TrainingJob& job, int threads) {
-  if (!job.in.rows) return;
-  const bool on_gpu = logits.is_cuda();
-  const cuda::Launch launch = on_gpu ? launch_beside(logits) : cuda::Launch{};
-  const py::gil_scoped_release release;
-  on_gpu ? cuda::run(job, launch) : cpu::run(job, threads);
 }
 
 inline void measure(py::handle logits, py::handle inputs, py::handle measures, py::handle phase, int threads) {

@@ -6,6 +6,7 @@
 #include "python/bind_internals.h"
 #include "python/bind_jobs.h"
 #include "python/bind_plain_calls.h"
+#include "python/bind_screening.h"
 #include "python/bind_seeds.h"
 #include "python/bind_slots.h"
 #include "python/bind_training.h"
@@ -20,5 +21,6 @@ PYBIND11_MODULE(_C, module) {
   bind_seeds(module);
   bind_plain_calls(module);
   bind_training(module);
+  bind_screening(module);
   bind_internals(module);
 }

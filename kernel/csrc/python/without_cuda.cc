@@ -21,6 +21,9 @@ std::string problem(int) {
 int64_t run(const Job&, const Launch& launch) { refuse(launch); }
 void run(const training::MeasureJob&, const Launch& launch) { refuse(launch); }
 void run(const training::GradientJob&, const Launch& launch) { refuse(launch); }
+void run(const screening::RoundJob&, const Launch& launch) { refuse(launch); }
+void run(const screening::SettleJob&, const Launch& launch) { refuse(launch); }
+void run(const screening::DenseJob&, const Launch& launch) { refuse(launch); }
 void commit(const CommitJob&, const Launch& launch) { refuse(launch); }
 void install(const InstallJob&, const Launch& launch) { refuse(launch); }
 std::optional<uint64_t> capture_id(const Launch& launch) { refuse(launch); }

@@ -14,6 +14,7 @@ from tokendraw_kernel._native.draw import draw
 from tokendraw_kernel.ops.seeds import new_seeds, seed_for
 from tokendraw_kernel.ops.traced import draw_traced
 from tokendraw_kernel.results import SamplingResult, ScoreResult
+from tokendraw_kernel.screening.stages import DeferredLogits, unwrap
 
 # XTC tosses a coin, and `score` has no seed to toss it with.
 _SCORE_SETTINGS = {name: row for name, row in DISTRIBUTION_SETTINGS.items() if "xtc_probability" not in (name, row.of)}
@@ -52,8 +53,10 @@ def sample(
     if not is_compiling() and (done := _quick_sample(logits, vocab_size, vocab_mask, options, common, filters)):
         return done
 
+    logits, deferred = unwrap(logits)
     logits = checks.logits(logits, (1, 2), "[rows, width] or [width]")
-    fields = _run(_call("sample", logits, vocab_size, vocab_mask, checks.options(*options)), _by_name(common, filters))
+    call = _call("sample", logits, vocab_size, vocab_mask, checks.options(*options))
+    fields = _run(call, _by_name(common, filters), deferred)
     if logits.ndim == 1:
         fields = {name: field[0] for name, field in fields.items()}
     return SamplingResult(**fields)
@@ -91,9 +94,10 @@ def verify(
     if not is_compiling() and (done := _quick_verify(logits, vocab_size, vocab_mask, options, common, filters, drafts)):
         return done
 
+    logits, deferred = unwrap(logits)
     logits = checks.logits(logits, (2, 3), "[requests * n, width] or [requests, n, width]")
     call = _call("verify", logits, vocab_size, vocab_mask, checks.options(*options), *checks.drafts(logits, *drafts))
-    return SamplingResult(**_run(call, _by_name(common, filters)))
+    return SamplingResult(**_run(call, _by_name(common, filters), deferred))
 
 
 def score(
@@ -159,7 +163,7 @@ def _call(
     return Call(task, logits, vocab, mask, options, ids, parents, row_starts)
 
 
-def _run(call: Call, settings: dict[str, Any]) -> dict[str, Tensor]:
+def _run(call: Call, settings: dict[str, Any], deferred: DeferredLogits | None = None) -> dict[str, Tensor]:
     """Checks the settings in place, and draws."""
     checks.keywords(call.task, settings, _SCORE_SETTINGS if call.task == "score" else ROW_SETTINGS)
     logits, requests, compiling = call.logits, call.requests, is_compiling()
@@ -167,7 +171,7 @@ def _run(call: Call, settings: dict[str, Any]) -> dict[str, Tensor]:
     if unchecked := list(settings) if compiling else _C.unchecked_settings(settings, logits, requests):
         _check_settings(settings, unchecked, logits, requests)
 
-    run = draw_traced if compiling else draw
+    run = deferred.draw if deferred else draw_traced if compiling else draw
     if logits.is_cuda or logits.is_cpu:
         return run(call, settings)
     fields = run(Call(*map(_on_cpu, call)), {name: _on_cpu(value) for name, value in settings.items()})

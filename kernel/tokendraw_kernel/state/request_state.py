@@ -14,6 +14,7 @@ from tokendraw_kernel._native import allocation
 from tokendraw_kernel._native.call import Call
 from tokendraw_kernel._native.draw import draw
 from tokendraw_kernel.results import SamplingResult
+from tokendraw_kernel.screening.stages import unwrap
 from tokendraw_kernel.state.admission import check_admission
 from tokendraw_kernel.state.slot_memory import SlotMemory
 
@@ -115,6 +116,7 @@ class RequestState:
     ) -> SamplingResult:
         """Samples, or with `candidates` verifies, under each slot's settings and history. Changes no state."""
         dims, shapes = ((2,), "[requests, width]") if candidates is None else ((2, 3), "[rows, width]")
+        logits, deferred = unwrap(logits)
         logits = checks.logits(logits, dims, shapes)
         if logits.device != self.device:
             raise ValueError(f"logits is on {logits.device}; it must be on {self.device}, with the request pool")
@@ -138,7 +140,7 @@ class RequestState:
             all_greedy=bool(greedy),
             report_on_request=bool(report_on_request),
         )
-        return SamplingResult(**draw(call, self._memory.settings))
+        return SamplingResult(**(deferred.draw if deferred else draw)(call, self._memory.settings))
 
     def shortcut(self, config: SamplingBackendConfig, logprobs: int | None) -> Callable[..., SamplingResult | None]:
         """A whole step in one call, for the backend that this pool was made for: `draw`, then `commit` or `hold`.

@@ -20,9 +20,7 @@ _MAX_ROWS = 2**31 - 1  # the most CTAs that a launch can have
 
 def floats(name: str, value: object, shape: str, device: torch.device | None = None) -> Tensor:
     """A tensor with at least one axis, to which a gradient may flow."""
-    value = checks.tensor(name, value, checks.LOGIT_DTYPES, device)
-    if not (value.is_cuda or value.is_cpu) or value.layout is not torch.strided:
-        raise ValueError(f"{name} must be a dense tensor on the CPU or a CUDA device")
+    value = checks.dense_floats(name, value, device)
     if value.ndim == 0:
         raise ValueError(f"{name} has shape (); it must be {shape}")
     return value

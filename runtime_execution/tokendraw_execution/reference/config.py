@@ -22,6 +22,7 @@ class RunnerConfig:
     report_on_request: bool = False  # `logprobs` and `max_kept` are only the most that a request's params may ask for
     dp_sampling: bool = False  # Batch-DP among the ranks that share the LM head
     cuda_graphs: bool = True
+    screen_head: bool = False  # draw through a `ScreenedHead`
 
     def __post_init__(self) -> None:
         checked = {
@@ -35,6 +36,7 @@ class RunnerConfig:
             "max_kept": None if self.max_kept is None else checks.integer("max_kept", self.max_kept, 0, MAX_KEPT),
             "report_on_request": checks.flag("report_on_request", self.report_on_request),
             "dp_sampling": checks.flag("dp_sampling", self.dp_sampling),
+            "screen_head": checks.flag("screen_head", self.screen_head),
             "cuda_graphs": checks.flag("cuda_graphs", self.cuda_graphs),
         }
         for name, value in checked.items():

@@ -48,6 +48,7 @@ class Decoder:
         num_drafts = config.draft_tokens if draft_model is not None or config.draft_lookup else 0
         self.width = 1 + num_drafts
         self._model = model
+        self.head = model.base_lm.new_screened_head() if config.screen_head else None
         self.backend = create_backend(self._backend_config(config), name=config.backend)
         if config.dp_sampling:
             self._share_sampling_among_ranks()
@@ -135,16 +136,18 @@ class Decoder:
         return length + 2 * self.width
 
     def _run(self, mode: ForwardMode, batch: Batch) -> Outputs:
+        if self.head and self.head.is_stale:  # a graph would not notice
+            self.head.refresh()
         self.backend.prepare_step(batch.slots)
         return self.graphs(self._attention.context(mode, *batch.input_ids.shape), batch)
 
     def _step(self, ctx: ForwardContext, batch: Batch) -> Outputs:
         """What one graph holds: the forward pass, the logits processor, the draw and the commit."""
-        output = self._model(ctx, batch)
+        output = self._model(ctx, batch, self.head) if self.head else self._model(ctx, batch)
         first = self.backend.positions[batch.slots]
         candidates = batch.input_ids if ctx.forward_mode is ForwardMode.DECODE and self.width > 1 else None
         result = self.backend.step(
-            output.next_token_logits,
+            self.backend._readable(output.next_token_logits, output.logits_layout_plan),
             batch.slots,
             candidates=candidates,
             vocab_mask=batch.vocab_mask,
@@ -219,6 +222,8 @@ def _check_set_up(model: ExtensibleLM, config: RunnerConfig, draft_model: Extens
             raise ValueError(f"{name} belongs to a runner with dp_sampling; wrap it in a new ExtensibleLM")
     if config.dp_sampling and model.base_lm.tp_group is None:
         raise ValueError("dp_sampling needs an LM head sharded over two or more ranks, as under torchrun")
+    if config.screen_head and model.base_lm.tp_group is not None:
+        raise ValueError("screen_head needs the whole LM head on one rank, and this one is sharded")
     if draft_model is None:
         return
     if config.draft_lookup:

@@ -210,6 +210,8 @@ class Generator:
             model, draft = ExtensibleLM(self.model, tp_group=self._tp_group), self._models.draft
             drafter = None if draft is None else ExtensibleLM(draft, tp_group=self._tp_group)
             self._runner, self._layout = Runner(model, config, draft_model=drafter), self._models.layout()
+        elif self._models.any_is_live:
+            self._runner.refresh_head()
         return self._runner
 
     def _may_be_stale(self) -> bool:

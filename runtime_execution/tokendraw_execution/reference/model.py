@@ -17,7 +17,7 @@ from tokendraw_execution.context import Batch, ForwardContext, ForwardMode
 from tokendraw_execution.logits_processor import LMHead, LogitsMetadata, LogitsProcessor, LogitsProcessorOutput
 from tokendraw_execution.reference.attention import KVPool, transformers_attention
 from tokendraw_execution.reference.extras import require
-from tokendraw_sampling import process_group_manager
+from tokendraw_sampling import ScreenedHead, process_group_manager
 from tokendraw_sampling.distributed.batch_dp import padded_rows
 from tokendraw_sampling.distributed.process_groups import ranks_of
 
@@ -29,6 +29,8 @@ _ATTENTION_NAME = "tokendraw"
 _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 # That choice is a flag of the whole process. A pass that overlapped another would save its settings as the caller's.
 _PASS_LOCK = threading.RLock()
+
+_CALIBRATION_TOKENS = 64  # enough to find the columns that are always large
 
 Transform = Callable[[Tensor, Batch], Tensor]
 
@@ -88,6 +90,16 @@ class CausalLM(torch.nn.Module):
 
     def new_kv_pool(self, slots: int, length: int) -> KVPool:
         return KVPool(self.config, slots, length, self.backbone.dtype, self.device)
+
+    @torch.no_grad()
+    def new_screened_head(self) -> ScreenedHead:
+        """Calibrated on ids from all over the vocabulary."""
+        count = min(_CALIBRATION_TOKENS, self.context_length)
+        ids = torch.arange(count, device=self.device) * self.config.vocab_size // count
+        with _evaluating(self.backbone):
+            states = self.backbone(input_ids=ids[None], use_cache=False, return_dict=True).last_hidden_state
+        calibration = states if states.isfinite().all() else None
+        return ScreenedHead(self.lm_head.weight, getattr(self.lm_head, "bias", None), calibration=calibration)
 
     def embed(self, input_ids: Tensor) -> Tensor:
         # A draft may be -1 or come from a wider vocabulary. It is never accepted, so any embedding will do.
@@ -169,7 +181,8 @@ class ExtensibleLM(torch.nn.Module):
     def lm_head(self) -> LMHead:
         return self.base_lm.lm_head
 
-    def forward(self, ctx: ForwardContext, batch: Batch) -> LogitsProcessorOutput:
+    def forward(self, ctx: ForwardContext, batch: Batch, lm_head: LMHead | None = None) -> LogitsProcessorOutput:
+        """`lm_head` takes the place of the model's own."""
         embeddings = self.base_lm.embed(batch.input_ids)
         if self.transform_embeddings is not None:
             embeddings = self.transform_embeddings(embeddings, batch)
@@ -179,7 +192,6 @@ class ExtensibleLM(torch.nn.Module):
 
         prefill = ctx.forward_mode is ForwardMode.EXTEND
         lengths = torch.full_like(batch.slots, batch.input_ids.shape[1]) if prefill else None
-        output: LogitsProcessorOutput = self.logits_processor(
-            hidden_states.flatten(0, 1), self.lm_head, LogitsMetadata(ctx.forward_mode, lengths)
-        )
+        head, metadata = self.lm_head if lm_head is None else lm_head, LogitsMetadata(ctx.forward_mode, lengths)
+        output: LogitsProcessorOutput = self.logits_processor(hidden_states.flatten(0, 1), head, metadata)
         return output

@@ -47,6 +47,11 @@ class Runner:
         """Whether any request is unfinished."""
         return bool(self._waiting or self._running)
 
+    def refresh_head(self) -> None:
+        """With `screen_head`, call this after a write to the head that torch does not count, as through `.data`."""
+        if self._decoder.head:
+            self._decoder.head.refresh()
+
     def submit(
         self,
         prompt_ids: Iterable[int],

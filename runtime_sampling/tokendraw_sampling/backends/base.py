@@ -9,6 +9,7 @@ from torch import Tensor
 from tokendraw_config import DpSamplingRuntimeConfig, LogitsLayoutPlan, SamplingBackendConfig, SamplingParams, checks
 from tokendraw_config.sampling_params import check_params
 from tokendraw_kernel import SamplingResult
+from tokendraw_kernel.screening.stages import DeferredLogits
 from tokendraw_sampling.batch import SamplingBatchInfo, Step, check_result, check_slots
 from tokendraw_sampling.distributed.batch_dp import BatchDp
 from tokendraw_sampling.distributed.tp_sync import TpSync
@@ -59,6 +60,7 @@ class SamplingBackend:
         self._batch_dp = BatchDp(config, type(self).__name__)
         # With nothing to do between drawing and committing, the extension can take a usual step by itself.
         draws_as_fused = type(self).draw is SamplingBackend.draw and type(self)._draw is SamplingBackend._draw
+        self._can_screen = draws_as_fused and type(self).step is SamplingBackend.step
         is_direct = draws_as_fused and not self._tp_sync.is_on
         self._shortcut = self._state.shortcut(config, self._logprobs) if is_direct else None
 
@@ -121,6 +123,7 @@ class SamplingBackend:
             if result := self._shortcut(logits, slots, drafts, vocab_mask, vocab_size, all_greedy, commit):
                 return result
         try:
+            logits = self._readable(logits, plan)
             vocab_size = self.config.vocab_size if vocab_size is None else self._narrowed(vocab_size)
         except Exception as error:
             self._batch_dp.raise_on_every_rank(error)
@@ -231,7 +234,7 @@ class SamplingBackend:
         except Exception as error:
             self._batch_dp.raise_on_every_rank(error)
         result = self.step(
-            logits,
+            self._readable(logits, plan),
             slots,
             candidates=candidates,
             parents=parents,
@@ -248,6 +251,13 @@ class SamplingBackend:
             logits_output.next_token_logprobs = logprobs.flatten()
         assert result.accept_length is not None
         return result.tokens.flatten(), result.accept_length
+
+    def _readable(self, logits: Tensor | DeferredLogits, plan: LogitsLayoutPlan | None) -> Tensor:
+        """For `step`. A screened head's logits stay deferred only if nothing but our own draw will look at them."""
+        if not isinstance(logits, DeferredLogits):
+            return logits
+        is_unseen = self._can_screen and plan is None and not self._batch_dp.compares_steps
+        return cast(Tensor, logits) if is_unseen else _uncompiled(logits.dense)()
 
     def _check_stated_device(self, stated: torch.device) -> None:
         if stated.type != self.device.type or stated.index not in (None, self.device.index or 0):

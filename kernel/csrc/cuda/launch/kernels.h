@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/install.h"
+#include "common/screening/job.h"
 #include "common/training/job.h"
 #include "cuda/launch/layout.h"
 
@@ -22,6 +23,9 @@ RowKernel draw_kernel_for(const Job& job);
 RowKernel row_kernel(const Job& job);
 Kernel<training::MeasureJob> row_kernel(const training::MeasureJob& job);
 Kernel<training::GradientJob> row_kernel(const training::GradientJob& job);
+Kernel<screening::RoundJob> rounding_kernel();
+Kernel<screening::SettleJob> settling_kernel();
+Kernel<screening::DenseJob> dense_logits_kernel();
 Kernel<int32_t*, int64_t> clearing_kernel();
 Kernel<Job> accepting_kernel();
 Kernel<CommitJob> committing_kernel();

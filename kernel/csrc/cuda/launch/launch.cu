@@ -7,6 +7,7 @@
 #include "cuda/launch/context.h"
 #include "cuda/launch/kernels.h"
 #include "cuda/launch/schedule.h"
+#include "cuda/screening/layout.h"
 #include "cuda/training/layout.h"
 
 namespace tokendraw::cuda {
@@ -135,6 +136,20 @@ void run(const training::MeasureJob& job, const Launch& launch) {
 
 void run(const training::GradientJob& job, const Launch& launch) {
   start_alone(row_kernel(job), {dim3(job.in.rows), kGradientThreads}, launch, job);
+}
+
+void run(const screening::RoundJob& job, const Launch& launch) {
+  start_alone(rounding_kernel(), {dim3(job.rows), kRoundThreads}, launch, job);
+}
+
+void run(const screening::SettleJob& job, const Launch& launch) {
+  start_alone(settling_kernel(), {dim3(job.cells()), kSettleThreads}, launch, job);
+}
+
+void run(const screening::DenseJob& job, const Launch& launch) {
+  const ContextGuard context = enter(launch);
+  const Gpu gpu = gpu_for(context, launch.device, dense_logits_kernel());
+  start(dense_logits_kernel(), {dim3(gpu.multiprocessors * kDenseCtasPerSm), kDenseThreads}, gpu, launch, job);
 }
 
 void commit(const CommitJob& job, const Launch& launch) {

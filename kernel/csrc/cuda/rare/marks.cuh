@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/marks.h"
+#include "cuda/primitives/bytes.cuh"
 #include "cuda/rare/rescan.cuh"
 
 namespace tokendraw::cuda {
@@ -84,15 +85,7 @@ class Marks {
     row_.marked_chunks.add(chunk_of(id));
     atomicOr(stored_.chunks_by_tile + id / kTile, 1u << chunk_of(id) % kTileChunks);
     leave_to_rescan(id);
-
-    // There is no atomic maximum of bytes. But a ban has every bit set, and other marks mostly find their word empty.
-    uint32_t* word = reinterpret_cast<uint32_t*>(stored_.by_token) + id / sizeof(uint32_t);
-    const uint32_t raised = uint32_t(mark) << 8 * (id % sizeof(uint32_t));
-    if (mark == kMarkBanned) return void(atomicOr(word, raised));
-    for (uint32_t expected = 0, wanted; (wanted = __vmaxu4(expected, raised)) != expected;) {
-      const uint32_t found = atomicCAS(word, expected, wanted);
-      expected = found == expected ? wanted : found;
-    }
+    atomic_max_of_byte(stored_.by_token, id, mark);
   }
 
  private:

@@ -64,10 +64,13 @@ struct Reader {
   // Neighbouring groups, all of which end before the row does.
   template <int kCount>
   TD_DEVICE void load_inner(int first, Loading (&groups)[kCount]) const {
-    if constexpr (!kAligned) return load_every<1>(first, groups);
-    TD_UNROLLED
-    for (int i = 0; i < kCount; ++i)
-      load_as<uint4>(data + uint32_t(first) * kGroupBytes + i * kGroupBytes, groups[i].words);
+    if constexpr (kAligned) {
+      const char* at = data + uint32_t(first) * kGroupBytes;
+      TD_UNROLLED
+      for (int i = 0; i < kCount; ++i) load_as<uint4>(at + i * kGroupBytes, groups[i].words);
+    } else {
+      load_every<1>(first, groups);
+    }
   }
 
   TD_DEVICE Packed<kDtype> arrived(const Loading& group) const {

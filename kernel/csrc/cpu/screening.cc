@@ -1,0 +1,165 @@
+// The CPU's side of common/screening/. Products are spread over threads by blocks of tokens, and the rest by rows.
+#include <algorithm>
+#include <functional>
+
+#include "common/screening/round.h"
+#include "common/screening/settle.h"
+#include "cpu/api.h"
+#include "cpu/threads.h"
+
+namespace tokendraw::cpu {
+namespace {
+
+using namespace screening;
+
+constexpr int kBlockTokens = 4 * kChunk;  // their weights stay in the L2 cache from one row to the next
+constexpr int kWeightsPerLogit = 8;       // that take a product as long as one logit takes the sampler
+
+// A row of the weight in float32.
+class Widened {
+ public:
+  const float* of(const Product& product, int id) {
+    if (product.weight.dtype == Dtype::kF32) return reinterpret_cast<const float*>(product.weight[id]);
+    buffer_.resize(ceil_div(product.width, simd::kSpan) * simd::kSpan);
+    simd::loops().widen({product.weight[id], product.weight.dtype, product.width}, buffer_.data());
+    return buffer_.data();
+  }
+
+ private:
+  std::vector<float> buffer_;
+};
+
+template <int kCount>
+float tree_sum(const float (&terms)[kCount]) {
+  float pairs[kCount / 2];
+  for (int i = 0; i < kCount / 2; ++i) pairs[i] = terms[2 * i] + terms[2 * i + 1];
+  if constexpr (kCount == 2) {
+    return pairs[0];
+  } else {
+    return tree_sum(pairs);
+  }
+}
+
+float exact_logit(const Product& product, int row, int id, const float* weights) {
+  const float* state = product.states + int64_t(row) * product.width;
+  float partial[kPartialSums] = {};
+  const auto add = [&](int first, int count) {
+    for (int i = 0; i < count; ++i) partial[i] = fmaf(weights[first + i], state[first + i], partial[i]);
+  };
+  const int rest = product.width % kPartialSums;
+  for (int first = 0; first < product.width - rest; first += kPartialSums) add(first, kPartialSums);
+  add(product.width - rest, rest);
+  return with_bias(product, id, tree_sum(partial));
+}
+
+struct OneThread : ThreadGroup {
+  Widened& widened;
+
+  template <class T>
+  T max(T x) const {
+    return x;
+  }
+
+  template <class T>
+  T sum(T x) const {
+    return x;
+  }
+
+  template <class ValueAt>
+  float nth_greatest(int n, int count, ValueAt value_at) const {
+    const int used = lesser(count, kPiles);
+    if (n > used) return -kInfinity;
+    float piles[kPiles];
+    std::fill_n(piles, used, -kInfinity);
+    for (int i = 0; i < count; ++i) piles[i % kPiles] = greater(piles[i % kPiles], value_at(i));
+    std::nth_element(piles, piles + n - 1, piles + used, std::greater<>());
+    return piles[n - 1];
+  }
+
+  template <class Done>
+  void compute(const Product& product, int row, const Ranked* entries, int count, Done done) const {
+    for (int i = 0; i < count; ++i) {
+      const int id = ranked_id(entries[i]);
+      done(i, exact_logit(product, row, id, widened.of(product, id)));
+    }
+  }
+
+  static void raise(Mark* marks, int id, Mark mark) { marks[id] = greater(marks[id], mark); }
+  static int count_up(uint32_t* count) { return __atomic_fetch_add(count, 1, __ATOMIC_RELAXED); }
+};
+
+void round_row(const RoundJob& job, int row, Widened& widened) {
+  round_state(job, row, OneThread{ThreadGroup::alone(), widened});
+}
+
+// Of a chunk's tokens with one state.
+void integer_dots(const int8_t* tokens, int count, const int16_t* state, int width, float* dots) {
+  constexpr int kColumns = INT32_MAX / (INT8_MAX * kGreatestCode) / 64 * 64;  // whose sum cannot overflow
+  for (int token = 0; token < count; ++token) {
+    const int8_t* codes = tokens + int64_t(token) * width;
+    int64_t total = 0;
+    for (int first = 0; first < width; first += kColumns) {
+      int32_t sum = 0;
+      for (int i = first; i < lesser(first + kColumns, width); ++i) sum += int16_t(codes[i]) * state[i];
+      total += sum;
+    }
+    dots[token] = float(total);
+  }
+}
+
+void bound(const BoundJob& job, int block, std::vector<int16_t>& state) {
+  const Copy& copy = job.rounded.copy;
+  const int width = copy.padded_width, end = lesser((block + 1) * kBlockTokens, job.tokens);
+  state.resize(width);
+  for (int64_t row = 0; row < job.rounded.rows; ++row) {
+    const int8_t *high = job.rounded.codes + row * 2 * width, *low = high + width;
+    std::transform(high, low, low, state.begin(), [](int high, int low) { return high * kHighUnit + low; });
+    for (int first = block * kBlockTokens; first < end; first += kChunk) {
+      const int count = lesser(kChunk, end - first);
+      float* const bounds = job.logits + row * job.tokens + first;
+      integer_dots(copy.codes + int64_t(first) * width, count, state.data(), width, bounds);
+      for (int i = 0; i < count; ++i) bounds[i] = upper_bound(copy.terms[first + i], job.rounded.terms[row], bounds[i]);
+      job.maxima[row * ceil_div(job.tokens, kChunk) + chunk_of(first)] = *std::max_element(bounds, bounds + count);
+    }
+  }
+}
+
+void settle(const SettleJob& job, int cell, Widened& widened) {
+  SharedState shared;
+  settle_cell(job, cell, OneThread{ThreadGroup::alone(), widened}, shared);
+}
+
+void dense(const DenseJob& job, int block, Widened& widened) {
+  const Product& product = job.product;
+  for (int id = block * kBlockTokens; id < lesser((block + 1) * kBlockTokens, product.tokens); ++id) {
+    const float* weights = widened.of(product, id);
+    for (int i = 0; i < job.size(); ++i) {
+      product.logits[int64_t(job.row(i)) * product.tokens + id] = exact_logit(product, job.row(i), id, weights);
+    }
+  }
+}
+
+int64_t work_of(int rows, int tokens, int width) { return int64_t(rows) * tokens * width / kWeightsPerLogit; }
+
+}  // namespace
+
+void run(const RoundJob& job, int threads) {
+  spread(fastest<round_row>(), job, job.rows, int64_t(job.rows) * job.width, threads);
+}
+
+void run(const BoundJob& job, int threads) {
+  const int64_t work = work_of(job.rounded.rows, job.tokens, job.rounded.width);
+  spread(fastest<bound>(), job, ceil_div(job.tokens, kBlockTokens), work, threads);
+}
+
+void run(const SettleJob& job, int threads) {
+  spread(fastest<settle>(), job, job.cells(), int64_t(job.cells()) * job.draw.logits.vocab, threads);
+}
+
+void run(const DenseJob& job, int threads) {
+  const Product& product = job.product;
+  const int blocks = job.size() ? ceil_div(product.tokens, kBlockTokens) : 0;
+  spread(fastest<dense>(), job, blocks, work_of(job.size(), product.tokens, product.width), threads);
+}
+
+}  // namespace tokendraw::cpu

@@ -1,0 +1,94 @@
+"""Runs the stages that csrc/common/screening/job.h lists."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tokendraw_kernel import _C
+from tokendraw_kernel._native import launch
+from tokendraw_kernel._native.allocation import allocate
+from tokendraw_kernel._native.call import Call
+from tokendraw_kernel._native.draw import draw
+from tokendraw_kernel.screening.copy import Copy
+
+
+class Workspace(NamedTuple):
+    states: Tensor  # float32 [rows, width]
+    codes: Tensor  # int8 [rows, 2, padded width]
+    terms: Tensor  # [rows, 4]
+    maxima: Tensor  # [rows, chunks], of the bounds
+    dense_rows: Tensor  # their count, and then the rows
+    scratch: Tensor
+
+    @staticmethod
+    def empty(hidden: Tensor, copy: Copy, vocab: int, cells: int = 0, has_slots: bool = False) -> "Workspace":
+        rows, new = len(hidden), copy.terms.new_empty
+        return Workspace(
+            states=new(hidden.shape),
+            codes=new(rows, 2, copy.codes.shape[1], dtype=torch.int8),
+            terms=new(rows, 4),
+            maxima=new(rows, -(-vocab // _C.CHUNK)),
+            dense_rows=new(1 + cells, dtype=torch.int32),
+            scratch=new(cells, _C.settling_bytes(vocab, has_slots), dtype=torch.uint8),
+        )
+
+
+def upper_bounds(hidden: Tensor, copy: Copy, vocab: int, work: Workspace) -> Tensor:
+    bounds, threads = copy.terms.new_empty(len(hidden), vocab), torch.get_num_threads()
+    _C.round_states(hidden, copy, work, threads)
+    if hidden.is_cuda:
+        from tokendraw_kernel.triton_kernels.bounds import bound_on_gpu
+
+        bound_on_gpu(copy.codes, copy.terms, work.codes, work.terms, bounds, work.maxima)
+    else:
+        _C.bound_on_cpu(copy, work, bounds, threads)
+    return bounds
+
+
+@dataclass(frozen=True)
+class DeferredLogits:
+    """A screened head's logits. Given these in place of a tensor, a draw computes only those that it needs."""
+
+    hidden: Tensor  # [..., width]
+    weight: Tensor
+    bias: Tensor | None
+    copy: Copy
+    tokens: int  # the first rows of the weight
+
+    def cut_to(self, tokens: int) -> "DeferredLogits":
+        return replace(self, tokens=min(tokens, self.tokens))
+
+    def dense(self) -> Tensor:
+        states = self._rows().float().contiguous()
+        logits = states.new_empty(len(states), self.tokens)
+        _C.dense_logits(states, self.weight, self.bias, logits, torch.get_num_threads())
+        return logits.view(*self.hidden.shape[:-1], self.tokens)
+
+    def stand_in(self) -> Tensor:
+        """Of their shape, for a call's checks. Nothing reads it."""
+        return self.copy.terms.new_empty(self.tokens).expand(*self.hidden.shape[:-1], -1)
+
+    def draw(self, call: Call, settings: Mapping[str, Tensor | float]) -> dict[str, Tensor]:
+        """As `_native.draw` would from `dense()`."""
+        hidden, cells = self._rows(), call.requests if call.ids is None else call.ids.numel()
+        all_have_logprobs = call.options.logprobs is not None and not call.report_on_request
+        if all_have_logprobs or not (len(hidden) and cells):
+            return draw(call._replace(logits=self.dense().view(-1, self.tokens)), settings)
+        work = Workspace.empty(hidden, self.copy, call.vocab, cells, call.slots is not None)
+        call = call._replace(logits=upper_bounds(hidden, self.copy, call.vocab, work))
+        outputs = allocate(call)
+        _C.settle(call, settings, outputs, self.weight, self.bias, work, torch.get_num_threads())
+        launch.run(call, settings, outputs)
+        return outputs
+
+    def _rows(self) -> Tensor:
+        rows = self.hidden.detach().reshape(-1, self.hidden.shape[-1])
+        return rows if rows.stride(1) == 1 else rows.contiguous()
+
+
+def unwrap(logits: Tensor | DeferredLogits) -> tuple[Tensor, DeferredLogits | None]:
+    """What a call is to check, and what draws in its place."""
+    return (logits.stand_in(), logits) if isinstance(logits, DeferredLogits) else (logits, None)

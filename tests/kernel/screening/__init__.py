@@ -1,0 +1,1 @@
+"""Tests of the screened head, below its public class."""

@@ -1,0 +1,107 @@
+"""A screened draw has the bits of the dense one."""
+
+import math
+import random
+
+import pytest
+import torch
+
+from tests.kernel import rows
+from tests.kernel.checks import assert_same_bits
+from tests.kernel.screening.heads import KINDS, defer, exact_counts, gaussian, hostile_head, random_screened_call
+from tokendraw_kernel import Status, sample
+
+
+def assert_draws_as_dense(deferred, **arguments):
+    arguments = rows.moved(arguments, deferred.device)
+    got = sample(deferred, **arguments)
+    assert_same_bits(got, sample(deferred.dense(), **arguments), arguments)
+    return got
+
+
+@pytest.mark.parametrize("first_seed", range(0, 400, 100))
+def test_random_calls_under_loose_bounds(device, first_seed):
+    shares = []
+    for seed in range(first_seed, first_seed + 100):
+        function, arguments, deferred, logits = random_screened_call(seed, device)
+        with exact_counts() as counts:
+            got = function(deferred, **rows.moved(arguments, device))
+        assert_same_bits(got, function(logits, **arguments), arguments | {"call": seed})
+        shares += [count / deferred.tokens for count in counts if count]
+    assert sum(share < 0.1 for share in shares) > len(shares) / 4, "too few rows were settled for this to test much"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_hostile_heads(device, kind):
+    for seed in range(6):
+        deferred = defer(*hostile_head(random.Random(f"{kind} {seed}"), kind), device=device)
+        for shift in (0, len(KINDS)):
+            assert_draws_as_dense(deferred, **rows.settings(len(KINDS), shift))
+
+
+def peaked_rows(count, device, looseness=2.0, vocab=8000):
+    """`count` times one row, with bounds up to `looseness` above it."""
+    deferred = defer(
+        torch.ones(count, 1),
+        -4 * (torch.randperm(vocab, generator=rows.generator()) + 12.0).log()[:, None],
+        device=device,
+    )
+    deferred.copy.terms[:, 3] += looseness * torch.rand(vocab, generator=rows.generator(1)).to(device)
+    return deferred
+
+
+@pytest.mark.parametrize("filter_order", rows.FILTER_ORDERS)
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"min_p": 0.01}, {"top_p": 0.5}, {"top_p": 0.9}, {"top_p": 0.8, "top_k": 9}, {"top_p": 0.8, "min_p": 0.003}],
+    ids=str,
+)
+def test_many_seeds_of_one_row_seldom_need_many_logits(device, settings, filter_order):
+    with exact_counts() as counts:
+        got = assert_draws_as_dense(
+            peaked_rows(600, device), temperature=1.3, seed=1, position=0, filter_order=filter_order, **settings
+        )
+    assert len(got.tokens.unique()) > 1
+    assert sum(count <= 500 for count in counts) > 0.8 * len(counts)
+
+
+def test_a_winner_right_at_the_edge_of_the_nucleus(device):
+    """Top-p runs through the floats around the mass above each of the best tokens."""
+    probs = peaked_rows(1, "cpu").dense()[0].double().softmax(0).sort(descending=True).values
+    edges = probs.cumsum(0)[:6].float()
+    top_p = (edges[:, None].view(torch.int32) + torch.arange(-4, 5).int()).view(torch.float32).flatten().repeat(20)
+    assert_draws_as_dense(peaked_rows(len(top_p), device, looseness=0), top_p=top_p, seed=3, position=0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_dense"),
+    [
+        ({"temperature": 0, "max_kept": 3}, False),
+        ({"top_k": 20, "top_p": 0.9, "max_kept": 8}, False),
+        ({"min_p": 0.05, "xtc_probability": 1.0, "xtc_threshold": 0.02}, False),
+        ({"top_k": 30, "typical_p": 0.8, "eta_cutoff": 0.01}, False),
+        ({"min_p": 0.1, "temperature": 2.0, "temperature_last": True}, False),
+        ({"top_p": 0.9, "max_kept": 8}, True),
+        ({"max_kept": 8}, True),
+        ({"typical_p": 0.8}, True),
+        ({"top_k": 5, "top_n_sigma": 2.0}, True),
+        ({"top_k": 3000}, True),
+    ],
+    ids=str,
+)
+def test_which_rows_are_dense(device, settings, is_dense):
+    deferred = peaked_rows(8, device)
+    with exact_counts() as counts:
+        assert_draws_as_dense(deferred, seed=1, position=0, **settings)
+    assert [count > deferred.tokens / 2 for count in counts] == [is_dense] * 8
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+@pytest.mark.parametrize("where", ["hidden", "weight", "bias"])
+def test_a_value_that_is_not_finite_gets_its_status_even_under_a_mask(device, where, bad):
+    head = {"hidden": gaussian(3, 64).abs(), "weight": gaussian(500, 64, seed=1), "bias": torch.zeros(500)}
+    head[where][1] = bad
+    mask = rows.mask_allowing([range(2, 500)] * 3, 500)
+    got = assert_draws_as_dense(defer(**head, device=device), temperature=0, vocab_mask=mask)
+    others = Status.OK if where == "hidden" else Status.NON_FINITE
+    assert got.status.tolist() == [others, Status.NON_FINITE, others]
