@@ -9,7 +9,7 @@ import torch
 from tests.kernel import rows
 from tests.kernel.checks import assert_same_bits
 from tests.kernel.screening.heads import KINDS, defer, exact_counts, gaussian, hostile_head, random_screened_call
-from tokendraw_kernel import Status, sample
+from tokendraw_kernel import RequestState, Status, sample
 
 
 def assert_draws_as_dense(deferred, **arguments):
@@ -65,12 +65,39 @@ def test_many_seeds_of_one_row_seldom_need_many_logits(device, settings, filter_
     assert sum(count <= 500 for count in counts) > 0.8 * len(counts)
 
 
-def test_a_winner_right_at_the_edge_of_the_nucleus(device):
-    """Top-p runs through the floats around the mass above each of the best tokens."""
-    probs = peaked_rows(1, "cpu").dense()[0].double().softmax(0).sort(descending=True).values
-    edges = probs.cumsum(0)[:6].float()
-    top_p = (edges[:, None].view(torch.int32) + torch.arange(-4, 5).int()).view(torch.float32).flatten().repeat(20)
-    assert_draws_as_dense(peaked_rows(len(top_p), device, looseness=0), top_p=top_p, seed=3, position=0)
+@pytest.mark.parametrize("seed", range(8))
+def test_a_winner_right_at_the_edge_of_the_nucleus(device, seed):
+    """Top-p runs through the floats around each edge, and the tail's bounds move an edge by about one of those."""
+    row = torch.cat([gaussian(8, seed=seed) / 4, torch.full((2000,), -24.0)])
+    edges = row.double().softmax(0).sort(descending=True).values.cumsum(0)[:7].float()
+    top_p = (edges[:, None].view(torch.int32) + torch.arange(-3, 4).int()).view(torch.float32).flatten().repeat(12)
+    deferred = defer(torch.zeros(len(top_p), 1), torch.zeros(len(row), 1), row, device=device)
+    deferred.copy.terms[8:, 0] += 2.5
+    assert_draws_as_dense(deferred, top_p=top_p, seed=3, position=0)
+
+
+BEST, RIVAL = 5, 900
+# Each lifts the rival by 2 in the second row, where it is also the draft.
+LIFTS = {
+    "bias": {"logit_bias": {RIVAL: 2}},
+    "history": {"frequency_penalty": -1, "output_ids": [RIVAL]},
+    "draft": {"presence_penalty": -2},
+    "sequence": {"sequence_bias": [([RIVAL, RIVAL], 2)]},
+    "stop tokens alone": {"logit_bias": {RIVAL: 2}, "min_tokens": 9}
+    | dict.fromkeys(["allowed_token_ids", "stop_token_ids"], (BEST, RIVAL)),
+}
+
+
+@pytest.mark.parametrize("lift", LIFTS)
+def test_an_edit_that_lifts_only_a_bound_past_the_best_token(device, lift):
+    logits = torch.full((2, 1000), -50.0)
+    logits[0, RIVAL], logits[1, BEST], logits[1, RIVAL] = 0, 0, -2.5
+    deferred = defer(torch.eye(2), logits.T.contiguous(), device=device)
+    deferred.copy.terms[RIVAL, 0] += 1
+    state = RequestState(1, 1000, torch.device(device))
+    state.reset(0, temperature=0, seed=1, prompt_ids=[0], **LIFTS[lift])
+    slots, candidates = torch.tensor([0], device=device), torch.tensor([[0, RIVAL]], device=device)
+    assert state.draw(deferred, slots, candidates).tokens.tolist() == [[RIVAL, BEST]]
 
 
 @pytest.mark.parametrize(

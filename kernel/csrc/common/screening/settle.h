@@ -40,7 +40,9 @@ class Settler {
     } else if (!row_.top_k) {
       settle_contenders(least, score(ranked_id(best), ranked_value(best)));
     }
-    return !bounds_.is_full() && (!row_.top_p_on_whole_row || place_winner_in_nucleus(least));
+    if (!row_.top_p_on_whole_row) return !bounds_.is_full();
+    // If the leader is in the nucleus though top-k drops it, then so is every token that top-k keeps.
+    return place_winner_in_nucleus(row_.top_k ? greater(least, frontier_) : least);
   }
 
  private:
@@ -80,16 +82,13 @@ class Settler {
       const float leader = bounds_.value(ranked_id(greatest(score_if_kept)));
       const Mass betters = total([&](float x) { return x > leader ? token_mass(scale_, x) : 0; });
       const Mass settled = total([&](float x) { return token_mass(scale_, x); });
-      bool is_dropped = row_.top_k && total([&](float x) { return x > leader; }) >= Mass(row_.top_k);
-      if (!is_dropped) {
-        const Mass least_mass = settled - (settled >> kMassSlackBits);
-        if (leader >= frontier_ && betters < top_p_limit(row_.top_p, least_mass)) return true;
-        if (!has_weighed) bounds_.for_each_unsettled([&](int, float x) { own_unsettled += token_mass(scale_, x); });
-        has_weighed = true;
-        const Mass most_mass = settled + threads_.sum(own_unsettled);
-        is_dropped = betters >= top_p_limit(row_.top_p, most_mass) + (most_mass >> kMassSlackBits);
-      }
-      if (is_dropped) {
+      const Mass least_mass = settled - (settled >> kMassSlackBits);
+      if (leader >= frontier_ && betters < top_p_limit(row_.top_p, least_mass)) return true;
+
+      if (!has_weighed) bounds_.for_each_unsettled([&](int, float x) { own_unsettled += token_mass(scale_, x); });
+      has_weighed = true;
+      const Mass most_mass = settled + threads_.sum(own_unsettled);
+      if (betters >= top_p_limit(row_.top_p, most_mass) + (most_mass >> kMassSlackBits)) {
         floor = just_above(leader);
         continue;
       }
