@@ -12,6 +12,7 @@ from tokendraw_kernel import SamplingResult, checks, sample, verify
 from tokendraw_kernel.screening.copy import Calibration, Copy
 from tokendraw_kernel.screening.stages import DeferredLogits
 from tokendraw_sampling.backends.base import SamplingBackend
+from tokendraw_sampling.versions import Version
 
 _Method = TypeVar("_Method", bound=Callable[..., object])
 
@@ -41,24 +42,24 @@ class ScreenedHead:
         self._check_weights()
         self._calibration = None if calibration is None else _calibrate(calibration, weight.shape[1])
         self._made_for: Hashable = None
-        self._versions: Hashable = None
+        self._version: Version | None = None
         self.refresh()
 
     @property
     def is_stale(self) -> bool:
         """Whether torch shows that the weight or the bias has changed since the last `refresh`."""
-        return self._versions != (_version_of(self.weight), _version_of(self.bias))
+        return self._version is None or not self._version.is_that_of(self.weight, self.bias)
 
     @_eager
     def refresh(self) -> None:
         """Makes the copy again, after an update. It stays at its address unless the shape or the device has changed."""
         self._check_weights()
-        self._versions = None
+        self._version = None  # in case it fails half way
         with torch.inference_mode(False), torch.no_grad():
             if self._made_for != (form := (self.weight.shape, self.weight.device)):
                 self._copy, self._made_for = Copy.empty(self.weight), form
             self._copy.fill(self.weight, self.bias, self._calibration)
-        self._versions = (_version_of(self.weight), _version_of(self.bias))
+        self._version = Version(self.weight, self.bias)
 
     @_eager
     def logits(self, hidden: Tensor) -> Tensor:
@@ -108,14 +109,6 @@ class ScreenedHead:
             raise ValueError("weight must have each token's values side by side; pass weight.contiguous()")
         if self.bias is not None and checks.dense_floats("bias", self.bias, weight.device).shape != weight.shape[:1]:
             raise ValueError(f"bias has shape {tuple(self.bias.shape)}; it must be [{len(weight)}]")
-
-
-def _version_of(tensor: Tensor | None) -> Hashable:
-    """Torch counts the writes to a tensor, unless it was made in inference mode."""
-    if tensor is None:
-        return None
-    writes = None if tensor.is_inference() else tensor._version
-    return writes, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def _check_hidden(name: str, value: Tensor, width: int, device: torch.device | None = None) -> Tensor:

@@ -106,6 +106,7 @@ def take_a_step(head, **options):
 
 CHANGES = {
     "an optimizer's step": take_a_step,
+    "a fused optimizer's step": lambda head: take_a_step(head, fused=True),
     "a write to the bias": lambda head: head.bias.detach()[5:].zero_(),
     "new data": lambda head: setattr(head.weight, "data", head.weight.flip(0)),
     "another dtype": lambda head: setattr(head.weight, "data", head.weight.bfloat16()),
@@ -123,6 +124,12 @@ def test_a_stale_copy_is_refused_until_it_is_refreshed(device, change):
         head.sample(hidden, **SEEDED)
     head.refresh()
     assert_same_bits(head.sample(hidden, **SEEDED), want)
+
+
+def test_training_other_weights_leaves_a_head_fresh():
+    head, other = new_head(), new_head()
+    take_a_step(other, fused=True)
+    assert other.is_stale and not head.is_stale
 
 
 def test_a_head_made_in_inference_mode_can_be_refreshed_outside_it():

@@ -142,6 +142,7 @@ def test_the_story_admits_its_settings_and_a_long_history():
         ("wide_nuclei", 1000, "renormalise"),
         ("history", 1000, "bytes per slot"),
         ("training", 1000, "replaying kept sets"),
+        ("screened_head", 1000, "Top-p 0.95"),
     ],
 )
 def test_a_script_prints_its_whole_table(script, size, last_line, capsys):

@@ -1,0 +1,82 @@
+"""From hidden states to tokens: a screened head beside torch's product followed by `sample`.
+
+python -m benchmarks.screened_head           # on synthetic heads
+python -m benchmarks.screened_head MODEL     # on that model's own states, and then its whole decoder
+"""
+
+import statistics
+import sys
+import time
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import tokendraw
+from benchmarks.training import realistic_head
+from tokendraw.bench.measure import describe_machine
+from tokendraw.bench.report import markdown_table
+from tokendraw.bench.timing import microseconds
+from tokendraw_execution import ExtensibleLM
+from tokendraw_execution.reference.loading import choose_device
+
+WORKLOADS: dict[str, dict[str, Any]] = {
+    "Greedy": {"temperature": 0},
+    "No filter": {},
+    "Top-k 50, top-p 0.9": {"temperature": 0.7, "top_k": 50, "top_p": 0.9},
+    "Top-p 0.95": {"top_p": 0.95},
+}
+CALLS = 16  # in a round, each on other states and with other noise
+PROMPT, TOKENS, ROUNDS = "Tell me a long story about a lighthouse.", 128, 5
+
+
+def table(head: tokendraw.ScreenedHead, states: Tensor, batches: tuple[int, ...]) -> str:
+    def dense(hidden: Tensor, **settings: Any) -> tokendraw.SamplingResult:
+        return tokendraw.sample(torch.nn.functional.linear(hidden, head.weight, head.bias), **settings)
+
+    def time_of(draw: Any, requests: int) -> float:
+        positions = torch.arange(CALLS * requests, device=states.device).split(requests)
+        inputs = [(states[each * len(states) // (CALLS * requests)], each) for each in positions]
+        return microseconds(lambda hidden, position: draw(hidden, seed=0, position=position), inputs)
+
+    lines = [["screened / dense", *(f"batch {requests}" for requests in batches)]]
+    for name, settings in WORKLOADS.items():
+        draws = [partial(draw, **settings) for draw in (head.sample, dense)]
+        lines.append([name, *(" / ".join(f"{time_of(draw, size):,.0f}" for draw in draws) for size in batches)])
+    title = (
+        f"Microseconds for a {head.weight.dtype} head of {list(head.weight.shape)}. {describe_machine(states.device)}"
+    )
+    return f"{title}\n\n{markdown_table(lines)}"
+
+
+@torch.no_grad()
+def on_model(name: str) -> None:
+    dense = tokendraw.Generator(name)
+    screened = tokendraw.Generator(dense.model, dense.tokenizer, screen_head=True)
+    params = tokendraw.SamplingParams(seed=0, **WORKLOADS["Top-k 50, top-p 0.9"])
+
+    def tokens_per_second(generator: tokendraw.Generator) -> float:
+        steps = generator.stream(PROMPT, params, max_tokens=TOKENS, ignore_eos=True)
+        ends = [time.perf_counter() for _ in steps]
+        return (len(ends) - 2) / (ends[-1] - ends[1])  # after the prefill
+
+    (story,) = dense.generate(PROMPT, params, max_tokens=TOKENS, ignore_eos=True)
+    states = dense.model.base_model(torch.tensor([story.tokens], device=dense.device)).last_hidden_state[0]
+    print(table(ExtensibleLM(dense.model).base_lm.new_screened_head(), states, (1, 8)))
+    rounds = [(tokens_per_second(screened), tokens_per_second(dense)) for _ in range(ROUNDS)]
+    rates = " / ".join(f"{statistics.median(each):.1f}" for each in zip(*rounds, strict=True))
+    print(f"\nThe whole decoder, one request, in tokens per second: {rates}")
+
+
+def main(vocab: int = 151_936) -> None:
+    device = choose_device(None)
+    widths, batches = ((1024, 4096), (1, 8, 32, 128)) if device.type == "cuda" else ((256,), (1,))
+    torch.manual_seed(0)
+    for width in widths:
+        states, weight = realistic_head(256, vocab, width, device)
+        print(f"\n{table(tokendraw.ScreenedHead(weight), states, batches)}")
+
+
+if __name__ == "__main__":
+    on_model(sys.argv[1]) if sys.argv[1:] else main()
