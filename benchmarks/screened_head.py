@@ -4,6 +4,7 @@ python -m benchmarks.screened_head           # on synthetic heads
 python -m benchmarks.screened_head MODEL     # on that model's own states, and then its whole decoder
 """
 
+import itertools
 import statistics
 import sys
 import time
@@ -59,7 +60,7 @@ def on_model(name: str) -> None:
     def tokens_per_second(generator: tokendraw.Generator) -> float:
         steps = generator.stream(PROMPT, params, max_tokens=TOKENS, ignore_eos=True)
         ends = [time.perf_counter() for _ in steps]
-        return (len(ends) - 2) / (ends[-1] - ends[1])  # after the prefill
+        return 1 / statistics.median(end - start for start, end in itertools.pairwise(ends))
 
     (story,) = dense.generate(PROMPT, params, max_tokens=TOKENS, ignore_eos=True)
     states = dense.model.base_model(torch.tensor([story.tokens], device=dense.device)).last_hidden_state[0]
