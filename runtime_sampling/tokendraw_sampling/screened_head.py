@@ -37,12 +37,21 @@ class ScreenedHead:
         weight, bias: Those that it was given.
     """
 
+    _made_for: Hashable = None  # the shape and device of `_copy`
+    _version: Version | None = None
+
     def __init__(self, weight: Tensor, bias: Tensor | None = None, *, calibration: Tensor | None = None) -> None:
         self.weight, self.bias = weight, bias
         self._check_weights()
         self._calibration = None if calibration is None else _calibrate(calibration, weight.shape[1])
-        self._made_for: Hashable = None
-        self._version: Version | None = None
+        self.refresh()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("weight", "bias", "_calibration")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A duplicate makes a copy of its own, or refreshing one would spoil the other."""
+        vars(self).update(state)
         self.refresh()
 
     @property
@@ -71,7 +80,7 @@ class ScreenedHead:
     @_eager
     def sample(self, hidden: Tensor, **keywords: Any) -> SamplingResult:
         """`tokendraw.sample(self.logits(hidden), **keywords)`."""
-        return sample(cast(Tensor, self._defer(hidden, most_axes=2)), **keywords)
+        return sample(cast(Tensor, self._defer(hidden, axes=(1, 2))), **keywords)
 
     @_eager
     def verify(self, hidden: Tensor, candidates: Tensor, **keywords: Any) -> SamplingResult:
@@ -86,17 +95,20 @@ class ScreenedHead:
         return backend.step(backend._readable(self._defer(hidden), keywords.get("plan")), slots, **keywords)
 
     @_eager
-    def _defer(self, hidden: Tensor, most_axes: int = 3) -> DeferredLogits:
-        if self.is_stale:
-            raise RuntimeError("the head's weight or bias has changed since its copy was made; call refresh()")
+    def _defer(self, hidden: Tensor, axes: tuple[int, int] = (2, 3)) -> DeferredLogits:
+        self._check_fresh()
         deferred = self._logits_of(hidden)
-        if hidden.ndim > most_axes:
-            raise ValueError(f"hidden has shape {tuple(hidden.shape)}; it may have at most {most_axes} axes")
+        if hidden.ndim not in axes:
+            raise ValueError(f"hidden has shape {tuple(hidden.shape)}; it must have {axes[0]} or {axes[1]} axes")
         return deferred
 
     def _logits_of(self, hidden: Tensor) -> DeferredLogits:
         hidden = _check_hidden("hidden", hidden, self.weight.shape[1], self.weight.device)
-        return DeferredLogits(hidden, self.weight, self.bias, self._copy, len(self.weight))
+        return DeferredLogits(hidden, self.weight, self.bias, self._copy, len(self.weight), self._check_fresh)
+
+    def _check_fresh(self) -> None:
+        if self.is_stale:
+            raise RuntimeError("the head's weight or bias has changed since its copy was made; call refresh()")
 
     def _check_weights(self) -> None:
         weight = checks.dense_floats("weight", self.weight)

@@ -27,7 +27,8 @@ def _mark_of(tensor: Tensor | None) -> Hashable:
     if tensor is None:
         return None
     writes = None if tensor.is_inference() else tensor._version
-    return writes, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+    storage = weakref.ref(tensor.untyped_storage())  # a new one may be given the address of the old
+    return writes, storage, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 @functools.cache

@@ -89,6 +89,22 @@ def test_a_runner_follows_an_update_that_torch_counts(device):
     assert before != tokens_of(complete(runner)) == tokens_of(complete(new_runner(model)))
 
 
+def test_a_runner_follows_weights_that_were_replaced():
+    model, other = tiny_model(), tiny_model(seed=1)
+    runner = new_runner(model, screen_head=True)
+    model.load_state_dict(other.state_dict(), assign=True)
+    assert tokens_of(complete(runner)) == tokens_of(complete(new_runner(other)))
+
+
+def test_deferred_logits_refuse_a_weight_that_has_changed_since():
+    head, backend = ScreenedHead(gaussian(100, 8)), make_backend(100)
+    backend.admit(0, SamplingParams())
+    output = LogitsProcessor(SimpleNamespace(vocab_size=100))(gaussian(1, 8), head, LogitsMetadata(ForwardMode.DECODE))
+    head.weight.neg_()
+    with pytest.raises(RuntimeError, match="call refresh"):
+        backend.sample(output, SamplingBatchInfo(torch.tensor([0])))
+
+
 def test_a_generator_follows_any_update_of_a_live_model(device):
     model, params = tiny_model(device=device), SamplingParams(temperature=0)
     with closing(Generator(model, screen_head=True)) as screened, closing(Generator(model)) as plain:

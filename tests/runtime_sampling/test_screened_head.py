@@ -1,6 +1,8 @@
 """`ScreenedHead`: its calls, its checks, and what it does when the weight changes."""
 
+import copy
 import math
+import pickle
 
 import pytest
 import torch
@@ -123,6 +125,23 @@ def test_a_stale_copy_is_refused_until_it_is_refreshed(device, change):
     with pytest.raises(RuntimeError, match="call refresh"):
         head.sample(hidden, **SEEDED)
     head.refresh()
+    assert_same_bits(head.sample(hidden, **SEEDED), want)
+
+
+def test_a_new_tensor_at_the_old_ones_address_is_a_change():
+    memory = gaussian(VOCAB, WIDTH).numpy()
+    head = ScreenedHead(torch.from_numpy(memory))
+    head.weight = torch.from_numpy(memory)
+    assert head.is_stale
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda head: pickle.loads(pickle.dumps(head))])
+def test_a_duplicate_is_fresh_and_has_a_copy_of_its_own(duplicate):
+    head, hidden = new_head(), gaussian(20, WIDTH)
+    want, other = head.sample(hidden, **SEEDED), duplicate(head)
+    assert_same_bits(other.sample(hidden, **SEEDED), want)
+    other.weight = -other.weight
+    other.refresh()
     assert_same_bits(head.sample(hidden, **SEEDED), want)
 
 

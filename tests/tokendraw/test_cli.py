@@ -56,8 +56,8 @@ def test_text_goes_to_stdout_in_order_and_figures_to_stderr(generate, folder):
 
 def test_screen_head_gives_the_same_text_from_few_logits(generate, folder):
     with exact_counts() as counts:
-        status, out, _ = generate("a", "--screen-head", "--max-tokens", 6, "--temperature", 0)
-    assert (status, out) == (0, from_python(folder, "a", temperature=0)[0].text + "\n")
+        status, out, _ = generate("a", "--screen-head", "--json", "--max-tokens", 6, "--temperature", 0)
+    assert (status, records(out)[0]["text"]) == (0, from_python(folder, "a", temperature=0)[0].text)
     assert counts and max(counts) < 64
 
 

@@ -147,7 +147,7 @@ def _runner_options(args: argparse.Namespace) -> dict[str, Any]:
         "draft_tokens": args.draft_tokens,
         "max_batch_size": args.batch_size,
         "backend": args.backend,
-        "logprobs": (args.logprobs or 0) if args.json else args.logprobs,
+        "logprobs": (args.logprobs or 0) if args.json and not args.screen_head else args.logprobs,
         "dp_sampling": args.dp_sampling,
         "screen_head": args.screen_head,
     }

@@ -10,7 +10,7 @@ from tokendraw_kernel import _C
 _GREATEST_CODE = torch.iinfo(torch.int8).max
 _CODE_ALIGNMENT = 64  # columns, so that each row is whole cache lines
 _BLOCK_ITEMS = {"cpu": 1 << 18, "cuda": 1 << 24}  # of the weight in float64 at a time
-# Eight roundings of a sum that is about as large as the bias, and as much again to spare.
+# Three roundings have the bias in their result, and this covers sixteen.
 _BIAS_SLACK = 2.0**-20
 # A column is scaled by at most this either way. More would let its flushed subnormals escape the slack.
 _GREATEST_SCALE = 2.0**8

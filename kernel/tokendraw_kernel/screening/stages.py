@@ -1,6 +1,6 @@
 """Runs the stages that csrc/common/screening/job.h lists."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -57,6 +57,7 @@ class DeferredLogits:
     bias: Tensor | None
     copy: Copy
     tokens: int  # the first rows of the weight
+    check_fresh: Callable[[], None]  # raises if the weight has changed since the copy was made
 
     def cut_to(self, tokens: int) -> "DeferredLogits":
         return replace(self, tokens=min(tokens, self.tokens))
@@ -73,6 +74,7 @@ class DeferredLogits:
 
     def draw(self, call: Call, settings: Mapping[str, Tensor | float]) -> dict[str, Tensor]:
         """As `_native.draw` would from `dense()`."""
+        self.check_fresh()
         hidden, cells = self._rows(), call.requests if call.ids is None else call.ids.numel()
         all_have_logprobs = call.options.logprobs is not None and not call.report_on_request
         if all_have_logprobs or not (len(hidden) and cells):

@@ -48,7 +48,7 @@ class Decoder:
         num_drafts = config.draft_tokens if draft_model is not None or config.draft_lookup else 0
         self.width = 1 + num_drafts
         self._model = model
-        self.head = model.base_lm.new_screened_head() if config.screen_head else None
+        self._head = model.base_lm.new_screened_head() if config.screen_head else None
         self.backend = create_backend(self._backend_config(config), name=config.backend)
         if config.dp_sampling:
             self._share_sampling_among_ranks()
@@ -107,6 +107,14 @@ class Decoder:
     def decode(self, batch: Batch) -> Outputs:
         return self._run(ForwardMode.DECODE, batch)
 
+    def refresh_head(self, *, only_if_stale: bool = False) -> None:
+        if self._head is None:
+            return
+        own = self._model.lm_head  # whose tensors may have been replaced
+        self._head.weight, self._head.bias = own.weight, getattr(own, "bias", None)
+        if self._head.is_stale or not only_if_stale:
+            self._head.refresh()
+
     def close(self) -> None:
         """Frees the graphs for good. Later steps run eagerly."""
         for graphs in self._all_graphs():
@@ -136,14 +144,13 @@ class Decoder:
         return length + 2 * self.width
 
     def _run(self, mode: ForwardMode, batch: Batch) -> Outputs:
-        if self.head and self.head.is_stale:  # a graph would not notice
-            self.head.refresh()
+        self.refresh_head(only_if_stale=True)  # a graph would not notice
         self.backend.prepare_step(batch.slots)
         return self.graphs(self._attention.context(mode, *batch.input_ids.shape), batch)
 
     def _step(self, ctx: ForwardContext, batch: Batch) -> Outputs:
         """What one graph holds: the forward pass, the logits processor, the draw and the commit."""
-        output = self._model(ctx, batch, self.head) if self.head else self._model(ctx, batch)
+        output = self._model(ctx, batch, self._head) if self._head else self._model(ctx, batch)
         first = self.backend.positions[batch.slots]
         candidates = batch.input_ids if ctx.forward_mode is ForwardMode.DECODE and self.width > 1 else None
         result = self.backend.step(

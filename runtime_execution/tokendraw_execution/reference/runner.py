@@ -49,8 +49,7 @@ class Runner:
 
     def refresh_head(self) -> None:
         """With `screen_head`, call this after a write to the head that torch does not count, as through `.data`."""
-        if self._decoder.head:
-            self._decoder.head.refresh()
+        self._decoder.refresh_head()
 
     def submit(
         self,

@@ -25,7 +25,7 @@ def defer(hidden, weight, bias=None, calibration=None, device="cpu"):
         calibration = Calibration(*reversed(torch.std_mean(calibration.double(), dim=0)))
     copy = Copy.empty(weight)
     copy.fill(weight, bias, calibration)
-    return Deferred(hidden, weight, bias, copy, len(weight))
+    return Deferred(hidden, weight, bias, copy, len(weight), check_fresh=lambda: None)
 
 
 def bounds_of(deferred):
