@@ -72,7 +72,6 @@ class TrainingScan {
   // much as by memory, and a whole chunk to a lane, which 16-bit logits allow, needs the fewest.
   static constexpr int kLaneGroups = Reader::kStripsPerRun, kLanes = kGroupsPerChunk / kLaneGroups;
   static constexpr int kWarpGroups = kLaneGroups * kWarpSize, kStepGroups = kLaneGroups * kMeasureThreads;
-  static constexpr int kStepsPrefetched = 0;
   using Tokens = Group[kLaneGroups];
 
   // Calls `visit(chunk, sums)` in one thread for each chunk from `first_chunk` on. Returns this thread's greatest logit
@@ -98,7 +97,6 @@ class TrainingScan {
       } else {
         reader.template load_every<1>(group + kStepGroups, ahead);
       }
-      if (kStepsPrefetched) reader.prefetch_group(group + kStepsPrefetched * kStepGroups);
       ChunkSums sums{chunk_max<kLanes>(max)};
       if (with_sums) add_up(x, LogitScale::at(sums.max, row.sharpness), sums);
       if (lane() % kLanes == 0 && group < groups) visit(chunk_of_group(group), sums);
@@ -108,7 +106,7 @@ class TrainingScan {
 
   // Of the row that will take this one's place. It keeps the memory busy until that row's scan has begun.
   TD_DEVICE void prefetch_successor() const {
-    constexpr int kSteps = 4;
+    constexpr int kSteps = 2;  // of its scan
     const uint32_t index = blockIdx.x + kMeasureCtasPerSm * multiprocessors();
     if (index >= in_.rows) return;
     const Reader reader{in_.logits[index], in_.tokens};
@@ -120,10 +118,11 @@ class TrainingScan {
                                 Tokens& x) {
     Packed<Reader::kDtype> packed[kLaneGroups];
     for (int i = 0; i < kLaneGroups; ++i) packed[i] = reader.arrived(loaded[i]), x[i] = packed[i].unpack();
-    if constexpr (kLaneGroups == 2)
+    if constexpr (kLaneGroups == 2) {
       return packed[0].max(packed[1]);
-    else
+    } else {
       return packed[0].max(packed[1], packed[2], packed[3]);
+    }
   }
 
   TD_DEVICE static float apply_bans(const TrainingRow& row, int group, Tokens& x) {
