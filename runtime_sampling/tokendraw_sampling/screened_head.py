@@ -1,8 +1,7 @@
 """An LM head that draws exactly, from a one-byte copy of its weight and a few of the real rows."""
 
-import functools
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from collections.abc import Hashable
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -12,19 +11,8 @@ from tokendraw_kernel import SamplingResult, checks, sample, verify
 from tokendraw_kernel.screening.copy import Calibration, Copy
 from tokendraw_kernel.screening.stages import DeferredLogits
 from tokendraw_sampling.backends.base import SamplingBackend
+from tokendraw_sampling.eager import eager
 from tokendraw_sampling.versions import Version
-
-_Method = TypeVar("_Method", bound=Callable[..., object])
-
-
-def _eager(method: _Method) -> _Method:
-    """Under `torch.compile` it runs between graphs."""
-
-    @functools.wraps(method)
-    def call(*arguments: Any, **keywords: Any) -> object:
-        return (torch.compiler.disable(method) if torch.compiler.is_compiling() else method)(*arguments, **keywords)
-
-    return cast(_Method, call)
 
 
 class ScreenedHead:
@@ -59,7 +47,7 @@ class ScreenedHead:
         """Whether torch shows that the weight or the bias has changed since the last `refresh`."""
         return self._version is None or not self._version.is_that_of(self.weight, self.bias)
 
-    @_eager
+    @eager
     def refresh(self) -> None:
         """Makes the copy again, after an update. It stays at its address unless the shape or the device has changed."""
         self._check_weights()
@@ -70,31 +58,31 @@ class ScreenedHead:
             self._copy.fill(self.weight, self.bias, self._calibration)
         self._version = Version(self.weight, self.bias)
 
-    @_eager
+    @eager
     def logits(self, hidden: Tensor) -> Tensor:
         """float32 `[..., vocabulary]`, summed in one fixed order: the same bits in any batch and on any device."""
         if self.is_stale:  # no matter, as this reads no copy
             self._check_weights()
         return self._logits_of(hidden).dense()
 
-    @_eager
+    @eager
     def sample(self, hidden: Tensor, **keywords: Any) -> SamplingResult:
         """`tokendraw.sample(self.logits(hidden), **keywords)`."""
         return sample(cast(Tensor, self._defer(hidden, axes=(1, 2))), **keywords)
 
-    @_eager
+    @eager
     def verify(self, hidden: Tensor, candidates: Tensor, **keywords: Any) -> SamplingResult:
         """`tokendraw.verify(self.logits(hidden), candidates, **keywords)`."""
         return verify(cast(Tensor, self._defer(hidden)), candidates, **keywords)
 
-    @_eager
+    @eager
     def step(self, backend: SamplingBackend, hidden: Tensor, slots: Tensor, **keywords: Any) -> SamplingResult:
         """`backend.step(self.logits(hidden), slots, **keywords)`."""
         if not isinstance(backend, SamplingBackend):
             raise TypeError(f"backend is a {type(backend).__name__}; it must be a SamplingBackend")
         return backend.step(backend._readable(self._defer(hidden), keywords.get("plan")), slots, **keywords)
 
-    @_eager
+    @eager
     def _defer(self, hidden: Tensor, axes: tuple[int, int] = (2, 3)) -> DeferredLogits:
         self._check_fresh()
         deferred = self._logits_of(hidden)
@@ -104,7 +92,7 @@ class ScreenedHead:
 
     def _logits_of(self, hidden: Tensor) -> DeferredLogits:
         hidden = _check_hidden("hidden", hidden, self.weight.shape[1], self.weight.device)
-        return DeferredLogits(hidden, self.weight, self.bias, self._copy, len(self.weight), self._check_fresh)
+        return DeferredLogits(hidden.detach(), self.weight, self.bias, self._copy, len(self.weight), self._check_fresh)
 
     def _check_fresh(self) -> None:
         if self.is_stale:

@@ -1,6 +1,7 @@
 // The CPU's side of common/screening/. Products are spread over threads by blocks of tokens, and the rest by rows.
 #include <algorithm>
 #include <functional>
+#include <variant>
 
 #include "common/screening/round.h"
 #include "common/screening/settle.h"
@@ -13,7 +14,7 @@ namespace {
 using namespace screening;
 
 constexpr int kBlockTokens = 4 * kChunk;  // their weights stay in the L2 cache from one row to the next
-constexpr int kWeightsPerLogit = 8;       // that take a product as long as one logit takes the sampler
+constexpr int kWeightsPerLogit = 8;       // `spread` counts work in the sampler's logits, and a weight costs less
 
 // A row of the weight in float32.
 class Widened {
@@ -52,18 +53,9 @@ float exact_logit(const Product& product, int row, int id, const float* weights)
   return with_bias(product, id, tree_sum(partial));
 }
 
-struct OneThread : ThreadGroup {
+// The `Threads` of bounded_row.h.
+struct SettlingThread : OneThread {
   Widened& widened;
-
-  template <class T>
-  T max(T x) const {
-    return x;
-  }
-
-  template <class T>
-  T sum(T x) const {
-    return x;
-  }
 
   template <class ValueAt>
   float nth_greatest(int n, int count, ValueAt value_at) const {
@@ -88,9 +80,7 @@ struct OneThread : ThreadGroup {
   static int count_up(uint32_t* count) { return __atomic_fetch_add(count, 1, __ATOMIC_RELAXED); }
 };
 
-void round_row(const RoundJob& job, int row, Widened& widened) {
-  round_state(job, row, OneThread{ThreadGroup::alone(), widened});
-}
+void round_row(const RoundJob& job, int row, std::monostate&) { round_state(job, row, OneThread()); }
 
 // Of a chunk's tokens with one state.
 void integer_dots(const int8_t* tokens, int count, const int16_t* state, int width, float* dots) {
@@ -126,7 +116,7 @@ void bound(const BoundJob& job, int block, std::vector<int16_t>& state) {
 
 void settle(const SettleJob& job, int cell, Widened& widened) {
   SharedState shared;
-  settle_cell(job, cell, OneThread{ThreadGroup::alone(), widened}, shared);
+  settle_cell(job, cell, SettlingThread{{}, widened}, shared);
 }
 
 void dense(const DenseJob& job, int block, Widened& widened) {

@@ -6,11 +6,27 @@
 #include <future>
 #include <vector>
 
+#include "common/thread_group.h"
 #include "cpu/simd/api.h"
 
 namespace tokendraw::cpu {
 
 constexpr int64_t kLogitsPerThread = 1 << 18;  // less work does not pay for starting a thread
+
+// The CPU's counterpart of cuda/primitives/cta.cuh: a thread that has a row to itself has nothing to combine.
+struct OneThread : ThreadGroup {
+  OneThread() : ThreadGroup(alone()) {}
+
+  template <class T>
+  T max(T x) const {
+    return x;
+  }
+
+  template <class T>
+  T sum(T x) const {
+    return x;
+  }
+};
 
 // Callers may have told the processor to flush subnormals, which the GPU does not.
 class DefaultFloatingPoint {

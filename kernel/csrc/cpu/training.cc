@@ -10,11 +10,6 @@ namespace {
 
 using training::TrainingRow;
 
-struct OneThread : ThreadGroup {
-  float max(float x) const { return x; }
-  Mass sum(Mass mass) const { return mass; }
-};
-
 // The `Scan` of measure.h and the `Sweep` of gradient.h.
 class TrainingLoops {
  public:
@@ -74,7 +69,7 @@ class TrainingLoops {
 
 void measure(const training::MeasureJob& job, int index, TrainingLoops& loops) {
   loops.with_moment = job.out.entropy;
-  training::measure_row(job, index, OneThread{ThreadGroup::alone()}, loops);
+  training::measure_row(job, index, OneThread(), loops);
 }
 
 void differentiate(const training::GradientJob& job, int index, TrainingLoops& loops) {

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tokendraw_kernel import _C
+from tokendraw_kernel import _C, checks
 from tokendraw_kernel._native import launch
 from tokendraw_kernel._native.allocation import allocate
 from tokendraw_kernel._native.call import Call
@@ -63,7 +63,7 @@ class DeferredLogits:
         return replace(self, tokens=min(tokens, self.tokens))
 
     def dense(self) -> Tensor:
-        states = self._rows().float().contiguous()
+        states = checks.rows(self.hidden).float().contiguous()
         logits = states.new_empty(len(states), self.tokens)
         _C.dense_logits(states, self.weight, self.bias, logits, torch.get_num_threads())
         return logits.view(*self.hidden.shape[:-1], self.tokens)
@@ -75,7 +75,7 @@ class DeferredLogits:
     def draw(self, call: Call, settings: Mapping[str, Tensor | float]) -> dict[str, Tensor]:
         """As `_native.draw` would from `dense()`."""
         self.check_fresh()
-        hidden, cells = self._rows(), call.requests if call.ids is None else call.ids.numel()
+        hidden, cells = checks.rows(self.hidden), call.requests if call.ids is None else call.ids.numel()
         all_have_logprobs = call.options.logprobs is not None and not call.report_on_request
         if all_have_logprobs or not (len(hidden) and cells):
             return draw(call._replace(logits=self.dense().view(-1, self.tokens)), settings)
@@ -85,10 +85,6 @@ class DeferredLogits:
         _C.settle(call, settings, outputs, self.weight, self.bias, work, torch.get_num_threads())
         launch.run(call, settings, outputs)
         return outputs
-
-    def _rows(self) -> Tensor:
-        rows = self.hidden.detach().reshape(-1, self.hidden.shape[-1])
-        return rows if rows.stride(1) == 1 else rows.contiguous()
 
 
 def unwrap(logits: Tensor | DeferredLogits) -> tuple[Tensor, DeferredLogits | None]:

@@ -36,8 +36,10 @@ def differentiate(head: Head, targets: Targets, options: Options, saved: Saved, 
     assert saved.own_ids is not None and saved.places is not None and saved.own_logits is not None
     places, logits = saved.places, saved.own_logits
     rows, columns = places.shape
-    own = Targets(saved.own_ids, targets.temperature), _own_options(options, places), saved._replace(edges=None)
-    factors = from_logits.differentiate(logits, *own, out=torch.empty_like(logits)).flatten()
+    own_targets, own_options = Targets(saved.own_ids, targets.temperature), _own_options(options, places)
+    factors = from_logits.differentiate(
+        logits, own_targets, own_options, saved._replace(edges=None), out=torch.empty_like(logits)
+    ).flatten()
     places = places.flatten().masked_fill(factors == 0, -1)  # what such a factor would multiply may be NaN
 
     of_hidden = of_weight = of_bias = None

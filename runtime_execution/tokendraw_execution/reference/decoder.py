@@ -150,6 +150,7 @@ class Decoder:
 
     def _step(self, ctx: ForwardContext, batch: Batch) -> Outputs:
         """What one graph holds: the forward pass, the logits processor, the draw and the commit."""
+        # A subclass's `forward` need not take a head.
         output = self._model(ctx, batch, self._head) if self._head else self._model(ctx, batch)
         first = self.backend.positions[batch.slots]
         candidates = batch.input_ids if ctx.forward_mode is ForwardMode.DECODE and self.width > 1 else None

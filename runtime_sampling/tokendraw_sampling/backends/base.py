@@ -1,7 +1,7 @@
 """The backend: a pool of requests, and the step that draws their tokens and commits them."""
 
-from collections.abc import Callable, Collection, Iterable
-from typing import Any, ClassVar, TypeVar, cast
+from collections.abc import Collection, Iterable
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
@@ -13,19 +13,10 @@ from tokendraw_kernel.screening.stages import DeferredLogits
 from tokendraw_sampling.batch import SamplingBatchInfo, Step, check_result, check_slots
 from tokendraw_sampling.distributed.batch_dp import BatchDp
 from tokendraw_sampling.distributed.tp_sync import TpSync
+from tokendraw_sampling.eager import eager, uncompiled
 from tokendraw_sampling.pool import RequestPool, settings_in_effect
 
 USE_FUSED = 'use create_backend(config, name="fused")'
-
-_Method = TypeVar("_Method", bound=Callable[..., object])
-
-
-def _uncompiled(method: _Method) -> _Method:
-    """A step passes addresses, and the compiler may free a tensor of which only the address is still in use.
-
-    Not a decorator, which would import the compiler along with this package.
-    """
-    return cast(_Method, torch.compiler.disable(method))
 
 
 class SamplingBackend:
@@ -189,7 +180,7 @@ class SamplingBackend:
         taken for the placeholder.
         """
         if torch.compiler.is_compiling():
-            return _uncompiled(self.commit)(slots, tokens, lengths, status)
+            return uncompiled(self.commit)(slots, tokens, lengths, status)
         check_slots(slots, self.config, self.device)
         self._state.commit(slots, tokens, lengths, status)
 
@@ -199,7 +190,7 @@ class SamplingBackend:
 
     def _run(self, step: Step, plan: LogitsLayoutPlan | None, commit: bool) -> SamplingResult:
         if torch.compiler.is_compiling():
-            return _uncompiled(self._run)(step, plan, commit)
+            return uncompiled(self._run)(step, plan, commit)
         if plan is not None or self._batch_dp.compares_steps:
             result = self._batch_dp.run(step, plan, commit, self.device, self._draw)
         else:
@@ -257,7 +248,7 @@ class SamplingBackend:
         if not isinstance(logits, DeferredLogits):
             return logits
         is_unseen = self._can_screen and plan is None and not self._batch_dp.compares_steps
-        return cast(Tensor, logits) if is_unseen else _uncompiled(logits.dense)()
+        return cast(Tensor, logits) if is_unseen else eager(logits.dense)()
 
     def _check_stated_device(self, stated: torch.device) -> None:
         if stated.type != self.device.type or stated.index not in (None, self.device.index or 0):

@@ -69,7 +69,7 @@ class Settler {
   // Top-p's cut may stay unknown. It is enough that the race's leader is surely kept, once those that led before it
   // have surely been dropped. The row's mass lies between that of the settled tokens, and that with the others' bounds.
   TD_HOST_DEVICE bool place_winner_in_nucleus(float floor) {
-    // A step makes about three times as many tokens exact. After 16 the rest are over 42 halvings deep, and massless.
+    // A step lowers the frontier by this many nats. After 16 the rest are over 42 halvings deep, and massless.
     constexpr float kStep = 2;
     constexpr int kMostSteps = 16;
     // The sampler sums a row by chunks. That and our sum by tokens differ by under 2^-16 of it.
