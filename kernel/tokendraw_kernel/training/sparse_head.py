@@ -36,16 +36,20 @@ def differentiate(head: Head, targets: Targets, options: Options, saved: Saved, 
     assert saved.own_ids is not None and saved.places is not None and saved.own_logits is not None
     places, logits = saved.places, saved.own_logits
     rows, columns = places.shape
+    found = Gradients(  # first, so that a GPU clears them while the host prepares the rest
+        logits.new_zeros(head.hidden.shape) if needs.hidden else None,
+        head.weight.new_zeros(head.weight.shape) if needs.weight else None,
+        logits.new_zeros(len(head.weight)) if needs.bias else None,
+    )
     own_targets, own_options = Targets(saved.own_ids, targets.temperature), _own_options(options, places)
     factors = from_logits.differentiate(
         logits, own_targets, own_options, saved._replace(edges=None), out=torch.empty_like(logits)
     ).flatten()
     places = places.flatten().masked_fill(factors == 0, -1)  # what such a factor would multiply may be NaN
 
-    of_hidden = of_weight = of_bias = None
-    if needs.hidden:
+    if found.hidden is not None:
         starts = torch.arange(0, (rows + 1) * columns, columns, device=places.device)
-        of_hidden = weighted_sums(head.weight, places, factors, starts, torch.float32)
+        weighted_sums(head.weight, places, factors, starts, found.hidden)
     if needs.weight or needs.bias:
         # Sorted by token, the terms of each sum are neighbours, and in the same order on every run.
         places, order = places.sort(stable=True)
@@ -53,11 +57,11 @@ def differentiate(head: Head, targets: Targets, options: Options, saved: Saved, 
             places, torch.arange(len(head.weight) + 1, dtype=places.dtype, device=places.device)
         )
         terms = (order // columns, factors[order], starts)
-        if needs.weight:
-            of_weight = weighted_sums(head.hidden, *terms, head.weight.dtype)
-        if needs.bias:
-            of_bias = weighted_sums(factors.new_ones(rows, 1), *terms, torch.float32)[:, 0]
-    return Gradients(of_hidden, of_weight, of_bias)
+        if found.weight is not None:
+            weighted_sums(head.hidden, *terms, found.weight)
+        if found.bias is not None:
+            weighted_sums(factors.new_ones(rows, 1), *terms, found.bias[:, None])
+    return found
 
 
 def _own_options(options: Options, places: Tensor) -> Options:

@@ -23,21 +23,18 @@ def gathered_dots(hidden: Tensor, weight: Tensor, indices: Tensor) -> Tensor:
     return out
 
 
-def weighted_sums(table: Tensor, indices: Tensor, factors: Tensor, starts: Tensor, dtype: torch.dtype) -> Tensor:
-    """`out[s]` is the sum of `factors[i] * table[indices[i]]`, for i from `starts[s]` up to `starts[s + 1]`."""
-    out = table.new_empty(len(starts) - 1, table.shape[1], dtype=dtype)
+def weighted_sums(table: Tensor, indices: Tensor, factors: Tensor, starts: Tensor, out: Tensor) -> None:
+    """A zeroed `out[s]` gets the sum of `factors[i] * table[indices[i]]`, for `starts[s] <= i < starts[s + 1]`."""
     if table.is_cuda:
         from tokendraw_kernel.triton_kernels import sparse_products
 
-        sparse_products.weighted_sums(table, indices, factors, starts, out)
-        return out
+        return sparse_products.weighted_sums(table, indices, factors, starts, out)
     # Only the table's rows that are used, and the sums that have terms, are ever in float32, a few columns at a time.
     terms = starts[0] + (indices[starts[0] :] >= 0).nonzero()[:, 0]
     sums, lengths = (torch.searchsorted(starts, terms, right=True) - 1).unique_consecutive(return_counts=True)
     used, places = indices[terms].unique(return_inverse=True)
     offsets, factors = lengths.cumsum(0) - lengths, factors[terms]
     step = max(_GATHERED_ITEMS // max(len(used), len(sums), 1), _LEAST_COLUMNS)
-    for part, part_of_out in zip(table.split(step, dim=1), out.zero_().split(step, dim=1), strict=True):
+    for part, part_of_out in zip(table.split(step, dim=1), out.split(step, dim=1), strict=True):
         found = embedding_bag(places, part[used].float(), offsets, mode="sum", per_sample_weights=factors)
-        part_of_out[sums] = found.to(dtype)
-    return out
+        part_of_out[sums] = found.to(out.dtype)

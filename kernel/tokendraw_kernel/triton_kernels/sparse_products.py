@@ -8,6 +8,9 @@ from torch import Tensor
 
 # Rows that a program loads together, and how much of each: 16 bytes of 16-bit values for each of its 128 threads.
 ROWS, WIDTH, WARPS = 8, 1024, 4
+# A frequent token's sum has thousands of terms, and most tokens' have none. So a program is one warp, which adds many
+# terms of a few columns at a time. It looks at several sums, and takes those that have terms.
+TERMS, SUM_WIDTH, SUMS = 16, 256, 16
 
 
 def gathered_dots(hidden: Tensor, weight: Tensor, indices: Tensor, out: Tensor) -> None:
@@ -19,10 +22,11 @@ def gathered_dots(hidden: Tensor, weight: Tensor, indices: Tensor, out: Tensor) 
 
 
 def weighted_sums(table: Tensor, indices: Tensor, factors: Tensor, starts: Tensor, out: Tensor) -> None:
+    """`out` comes filled with zeros."""
     sums, width = out.shape
     with torch.cuda.device_of(table):
-        _weighted_sums[(sums * triton.cdiv(width, WIDTH),)](
-            table, *table.stride(), indices, factors, starts, out, width, ROWS, WIDTH, num_warps=WARPS
+        _weighted_sums[triton.cdiv(sums, SUMS), triton.cdiv(width, SUM_WIDTH)](
+            table, *table.stride(), indices, factors, starts, out, sums, width, TERMS, SUM_WIDTH, SUMS, num_warps=1
         )
 
 
@@ -64,7 +68,7 @@ def _gathered_dots(
         tl.store(out + row * count + cells, dots, mask=tokens >= 0)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["sums"])
 def _weighted_sums(
     table: tl.tensor,
     stride: tl.tensor,
@@ -73,18 +77,25 @@ def _weighted_sums(
     factors: tl.tensor,
     starts: tl.tensor,
     out: tl.tensor,
+    sums: tl.tensor,
     width: tl.tensor,
-    ROWS: tl.constexpr,
+    TERMS: tl.constexpr,
     WIDTH: tl.constexpr,
+    SUMS: tl.constexpr,
 ) -> None:
-    blocks = tl.cdiv(width, WIDTH)
-    index = (tl.program_id(0) // blocks).to(tl.int64)
-    columns = tl.program_id(0) % blocks * WIDTH + tl.arange(0, WIDTH)
-    end = tl.load(starts + index + 1)
-    total = tl.zeros([WIDTH], tl.float32)
-    for first in range(tl.load(starts + index), end, ROWS):
-        terms = first + tl.arange(0, ROWS)
-        rows = tl.load(indices + terms, mask=terms < end, other=-1)
-        factor = tl.load(factors + terms, mask=terms < end, other=0.0)
-        total += tl.sum(_load_rows(table, stride, step, rows, columns, width).to(tl.float32) * factor[:, None], axis=0)
-    tl.store(out + index * width + columns, total, mask=columns < width)
+    columns = tl.program_id(1) * WIDTH + tl.arange(0, WIDTH)
+    own = tl.program_id(0) + tl.arange(0, SUMS) * tl.num_programs(0)  # far apart, as frequent tokens are neighbours
+    is_pending = tl.load(starts + tl.minimum(own, sums)) < tl.load(starts + tl.minimum(own + 1, sums))
+    for _ in range(tl.sum(is_pending.to(tl.int32))):
+        index = tl.min(tl.where(is_pending, own, sums))
+        is_pending &= own != index
+        end = tl.load(starts + index + 1)
+        total = tl.zeros([WIDTH], tl.float32)
+        for first in range(tl.load(starts + index), end, TERMS):
+            terms = first + tl.arange(0, TERMS)
+            rows = tl.load(indices + terms, mask=terms < end, other=-1)
+            factor = tl.load(factors + terms, mask=terms < end, other=0.0)
+            if tl.max(rows) >= 0:
+                gathered = _load_rows(table, stride, step, rows, columns, width)
+                total += tl.sum(gathered.to(tl.float32) * factor[:, None], axis=0)
+        tl.store(out + index.to(tl.int64) * width + columns, total, mask=columns < width)

@@ -32,18 +32,22 @@ class RowGradient {
 
   TD_HOST_DEVICE bool sweep_is_zero() const { return swept_factor_ == 0.0f && entropy_factor_ == 0.0f; }
 
+  TD_HOST_DEVICE bool has_cap() const { return inverse_cap_ != 0.0f; }
+
   // Of a token that is neither listed nor scored.
+  template <bool kMayHaveCap = true>
   TD_HOST_DEVICE float swept(float x, bool is_within_edge) const {
     const float depth = row_depth(x);
-    return swept(x, is_within_edge, depth, exp2_portable(-depth));
+    return swept<kMayHaveCap>(x, is_within_edge, depth, exp2_portable(-depth));
   }
 
   // The same in steps, for the CPU to take each over many tokens. Their chain is longer than it looks ahead.
   TD_HOST_DEVICE float row_depth(float x) const { return depth_of(row_scale_, x); }
 
+  template <bool kMayHaveCap = true>
   TD_HOST_DEVICE float swept(float x, bool is_within_edge, float depth, float weight) const {
     const float factor = fmaf(entropy_factor_, depth - mean_depth_, is_within_edge ? swept_factor_ : 0.0f);
-    const float gradient = chain(x, factor * weight);
+    const float gradient = chain<kMayHaveCap>(x, factor * weight);
     return depth < kDeepest ? gradient : 0.0f;
   }
 
@@ -70,9 +74,10 @@ class RowGradient {
   }
 
   // From the gradient of a tempered logit to that of z.
+  template <bool kMayHaveCap = true>
   TD_HOST_DEVICE float chain(float x, float gradient) const {
     const float tanh = x * inverse_cap_;
-    return gradient * slope_ * fmaf(-tanh, tanh, 1.0f);
+    return gradient * slope_ * (kMayHaveCap ? fmaf(-tanh, tanh, 1.0f) : 1.0f);
   }
 
   float inverse_cap_, slope_;

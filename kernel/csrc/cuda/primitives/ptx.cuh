@@ -52,13 +52,6 @@ TD_DEVICE T load_from_l2(const T* address) {
 
 TD_DEVICE void prefetch(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
-// It may count some that this context cannot use, so it is good only for a guess.
-TD_DEVICE uint32_t multiprocessors() {
-  uint32_t count;
-  asm("mov.u32 %0, %%nsmid;" : "=r"(count));
-  return count;
-}
-
 // __nanosleep alone may sleep for anything up to twice as long as it is asked to.
 TD_DEVICE void sleep_for(uint32_t nanoseconds) {
   constexpr uint32_t kNap = 128;

@@ -17,8 +17,8 @@ struct GradientSweep {
 
   // Each thread writes only the tokens that it has read, so the output may be the logits.
   TD_DEVICE void write(const TrainingRow& row, const training::RowGradient& gradient, char* out) const {
-    if (row.is_whole() || row.is_listed()) {
-      sweep(row, out, [&](int, float x) { return gradient.swept(x, true); });
+    if ((row.is_whole() || row.is_listed()) && !gradient.has_cap()) {
+      sweep(row, out, [&](int, float x) { return gradient.swept</*kMayHaveCap=*/false>(x, true); });
     } else {
       sweep(row, out, [&](int column, float x) { return gradient.swept(x, row.is_within_edge(column, x)); });
     }
@@ -35,14 +35,17 @@ struct GradientSweep {
   template <class Gradient>
   TD_DEVICE static void sweep(const TrainingRow& row, char* out, Gradient gradient) {
     const Logits logits{row.data, row.tokens};
+    typename Logits::Loading ahead[kGroupsAtOnce];
+    logits.template load_every<kGradientThreads>(thread(), ahead);
     for (int first = thread(); first * kGroup < row.tokens; first += kGroupsAtOnce * kGradientThreads) {
-      typename Logits::Loading loading[kGroupsAtOnce];
-      logits.template load_every<kGradientThreads>(first, loading);
+      Packed<kDtype> packed[kGroupsAtOnce];
+      for (int step = 0; step < kGroupsAtOnce; ++step) packed[step] = logits.arrived(ahead[step]);
+      logits.template load_every<kGradientThreads>(first + kGroupsAtOnce * kGradientThreads, ahead);
       TD_UNROLLED
       for (int step = 0; step < kGroupsAtOnce; ++step) {
         const int group = first + step * kGradientThreads;
         if (group * kGroup >= row.tokens) break;
-        Group x = allowed(row, group, logits.arrived(loading[step]).unpack());
+        Group x = allowed(row, group, packed[step].unpack());
         TD_UNROLLED
         for (int i = 0; i < kGroup; ++i) x[i] = gradient(group * kGroup + i, x[i]);
         store(out, group, row.tokens, x);

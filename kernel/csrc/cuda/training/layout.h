@@ -6,7 +6,7 @@
 namespace tokendraw::cuda {
 
 constexpr int kMeasureThreads = 256, kMeasureCtasPerSm = 3;
-constexpr int kGradientThreads = 256, kGradientCtasPerSm = 4;
+constexpr int kGradientThreads = 256, kGradientCtasPerSm = 3;
 
 // What a scan leaves in shared memory for each chunk, until the row's maximum is known.
 struct ChunkSums {

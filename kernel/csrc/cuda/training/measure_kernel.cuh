@@ -13,8 +13,6 @@ namespace tokendraw::cuda {
 template <class Reader, bool kWithMoment>
 class TrainingScan {
  public:
-  TD_DEVICE explicit TrainingScan(const training::Inputs& in) : in_(in) {}
-
   TD_DEVICE training::Maxima find_maxima(const TrainingRow& row, bool with_sums) {
     const int skipped = row.target_chunk();
     training::Maxima maxima;
@@ -23,7 +21,6 @@ class TrainingScan {
       maxima.all = fmaxf(maxima.all, sums.max);
       maxima.elsewhere = max_if(chunk != skipped, maxima.elsewhere, sums.max);
     });
-    prefetch_successor();
     return raw_max < kInfinity ? maxima : training::Maxima{kInfinity};
   }
 
@@ -104,15 +101,6 @@ class TrainingScan {
     return raw_max;
   }
 
-  // Of the row that will take this one's place. It keeps the memory busy until that row's scan has begun.
-  TD_DEVICE void prefetch_successor() const {
-    constexpr int kSteps = 2;  // of its scan
-    const uint32_t index = blockIdx.x + kMeasureCtasPerSm * multiprocessors();
-    if (index >= in_.rows) return;
-    const Reader reader{in_.logits[index], in_.tokens};
-    for (int step = 0; step < kSteps; ++step) reader.prefetch_group(step * kStepGroups + thread() * kLaneGroups);
-  }
-
   // Both of these return the greatest of `x`.
   TD_DEVICE static float unpack(const Reader& reader, const typename Reader::Loading (&loaded)[kLaneGroups],
                                 Tokens& x) {
@@ -153,7 +141,6 @@ class TrainingScan {
     return group_sum(moments);
   }
 
-  const training::Inputs& in_;
   ChunkSums* const stored_ = reinterpret_cast<ChunkSums*>(dynamic_shared());
 };
 
@@ -161,7 +148,7 @@ template <class Reader, bool kWithMoment>
 __global__ void __launch_bounds__(kMeasureThreads, kMeasureCtasPerSm)
     measure_kernel(const __grid_constant__ training::MeasureJob job) {
   await_earlier_kernels();
-  TrainingScan<Reader, kWithMoment> scan(job.in);
+  TrainingScan<Reader, kWithMoment> scan;
   training::measure_row(job, blockIdx.x, Cta<kMeasureThreads>(), scan);
 }
 
