@@ -131,17 +131,20 @@ def differentiate(
 # csrc/python/bind_screening.h
 
 CHUNK: int
+GAP_SHRINK: float
 HIGH_UNIT: int
 LEAST_STEP: float
+MOST_COLUMNS_IN_INT32: int
 
 def round_states(hidden: Tensor, copy: object, work: object, threads: int) -> None: ...
-def bound_on_cpu(copy: object, work: object, logits: Tensor, threads: int) -> None: ...
+def bound_on_cpu(copy: object, work: object, vocab: int, threads: int) -> None: ...
 def settle(
     call: object,
     settings: Mapping[str, Tensor | float],
     outputs: dict[str, Tensor],
     weight: Tensor,
     bias: Tensor | None,
+    copy: object,
     work: object,
     threads: int,
 ) -> None: ...

@@ -39,6 +39,10 @@ def kernels_in(*paths):
 
 
 def accesses_before_wait(instructions):
+    return [instruction for instruction in before_wait(instructions) if instruction.opcode in GLOBAL_ACCESSES]
+
+
+def before_wait(instructions):
     """Those on any path from the entry that has not passed a wait. Either way out of a branch counts as possible."""
     places = {instruction.address: place for place, instruction in enumerate(instructions)}
     pending, reached = [0], set()
@@ -53,4 +57,4 @@ def accesses_before_wait(instructions):
         always_jumps = instruction.opcode == "BRA" and "," not in instruction.operands
         if instruction.is_predicated or not (always_jumps or instruction.opcode in (WAIT, "EXIT", "RET")):
             pending.append(place + 1)
-    return [instructions[place] for place in sorted(reached) if instructions[place].opcode in GLOBAL_ACCESSES]
+    return [instructions[place] for place in sorted(reached)]

@@ -9,7 +9,7 @@ import torch
 
 from tests.kernel import random_calls, rows, speculation
 from tests.kernel.checks import assert_same_bits
-from tests.kernel.screening.heads import random_screened_call
+from tests.kernel.screening.heads import random_screened_call, wide_nucleus
 from tests.kernel.training import cases
 from tokendraw_kernel import (
     fused_topk_topp_renorm,
@@ -145,6 +145,8 @@ def check_screening_kernels(device):
     for seed in range(12):
         function, arguments, deferred, logits = random_screened_call(seed, device)
         assert_same_bits(function(deferred, **rows.moved(arguments, device)), function(logits, **arguments), arguments)
+    deferred, settings = wide_nucleus(24, device), {"top_p": 0.9, "seed": 1, "position": 0}
+    assert_same_bits(sample(deferred, **settings), sample(deferred.dense(), **settings))
 
 
 def main(device="cuda"):

@@ -8,9 +8,11 @@
 
 #ifdef __CUDACC__
 #define TD_HOST_DEVICE __host__ __device__ __forceinline__
+#define TD_HOST_DEVICE_CALL inline __host__ __device__ __noinline__
 #else
 // Always inlined, so that cpu/simd/ leaves the linker no copy that some processors could not run.
 #define TD_HOST_DEVICE __attribute__((always_inline)) inline
+#define TD_HOST_DEVICE_CALL TD_HOST_DEVICE
 #endif
 
 // At small batch the GPU spends much of its time fetching code, so rare work is kept off the straight path.

@@ -61,6 +61,7 @@ struct Job {
   Options options;
   Pool pool;
   Outputs out;
+  const int32_t* drawn;            // [requests, columns]: the tokens that a screened head has found, or else kNoToken
   Column settings[kSettingCount];  // last, because few jobs read the rare ones at its end
 
   // Whether a row's values may differ from its logits.

@@ -68,6 +68,18 @@ constexpr float kLeastWinningScore = -4.7f;
 // float32 is good to 1e-5, and the slack lets in under 1% more tokens.
 constexpr float kScoreSlack = 0.01f;
 
+// The most that a chunk's noise can add to a score.
+// In halves, rounded up, from the high word of the chunk's random bits. Its least noise is at least u / 32, which is at
+// least word / 2^37, so a score gains at most 37 - log2(word). A float's exponent and first mantissa bit give
+// 2 * (log2 + bias) and never overstate it. No noise adds more than 65, so the greatest byte is a bound too.
+TD_HOST_DEVICE uint32_t noise_bound(uint32_t word) {
+  constexpr int kWordBits = 32, kLog2Chunk = 5;
+  const uint32_t twice_biased_log = bit_cast<uint32_t>(float(word)) >> (kMantissaBits - 1);
+  return lesser(2 * (kWordBits + kLog2Chunk + kExponentBias) - twice_biased_log, 255u);
+}
+
+TD_HOST_DEVICE float most_score(float log2_weight, uint32_t bound) { return fmaf(float(bound), 0.5f, log2_weight); }
+
 // One hash serves two chunks, or four tokens.
 struct Noise {
   uint64_t seed, position;

@@ -18,6 +18,7 @@ void run(const training::GradientJob& job, int threads);
 void run(const screening::RoundJob& job, int threads);
 void run(const screening::BoundJob& job, int threads);
 void run(const screening::SettleJob& job, int threads);
+void run(const screening::DeepenJob& job, int threads);
 void run(const screening::DenseJob& job, int threads);
 void commit(const CommitJob& job);
 

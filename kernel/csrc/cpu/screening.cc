@@ -1,11 +1,12 @@
 // The CPU's side of common/screening/. Products are spread over threads by blocks of tokens, and the rest by rows.
 #include <algorithm>
-#include <functional>
 #include <variant>
 
+#include "common/open_row.h"
+#include "common/screening/deepen.h"
 #include "common/screening/round.h"
-#include "common/screening/settle.h"
 #include "cpu/api.h"
+#include "cpu/filter.h"
 #include "cpu/threads.h"
 
 namespace tokendraw::cpu {
@@ -58,46 +59,56 @@ struct SettlingThread : OneThread {
   Widened& widened;
 
   template <class ValueAt>
-  float nth_greatest(int n, int count, ValueAt value_at) const {
-    const int used = lesser(count, kPiles);
-    if (n > used) return -kInfinity;
-    float piles[kPiles];
-    std::fill_n(piles, used, -kInfinity);
+  float reached_by(int n, int count, ValueAt value_at) const {
+    std::vector<float> piles(lesser(count, kPiles), -kInfinity);
     for (int i = 0; i < count; ++i) piles[i % kPiles] = greater(piles[i % kPiles], value_at(i));
-    std::nth_element(piles, piles + n - 1, piles + used, std::greater<>());
-    return piles[n - 1];
+    return cpu::nth_greatest(piles, n, LogitScale::kLowest);
   }
 
-  template <class Done>
-  void compute(const Product& product, int row, const Ranked* entries, int count, Done done) const {
+  template <class ValueAt>
+  float nth_greatest(int n, int count, ValueAt value_at, float, float) const {
+    std::vector<float> values(count);
+    for (int i = 0; i < count; ++i) values[i] = value_at(i);
+    return cpu::nth_greatest(values, n, LogitScale::kLowest);
+  }
+
+  static void await_bounds() {}
+  static void expect(const void*) {}
+
+  void compute(const Product& product, int row, Ranked* entries, int count) const {
     for (int i = 0; i < count; ++i) {
       const int id = ranked_id(entries[i]);
-      done(i, exact_logit(product, row, id, widened.of(product, id)));
+      entries[i] = ranked(exact_logit(product, row, id, widened.of(product, id)), id);
     }
   }
 
   static void raise(Mark* marks, int id, Mark mark) { marks[id] = greater(marks[id], mark); }
-  static int count_up(uint32_t* count) { return __atomic_fetch_add(count, 1, __ATOMIC_RELAXED); }
+  static float rough_exp2(float x) { return exp2_portable(x); }
+  static void fence() {}  // `add` is one
+
+  template <class T>
+  static T add(T* total, T amount) {
+    return __atomic_fetch_add(total, amount, __ATOMIC_ACQ_REL);
+  }
 };
 
 void round_row(const RoundJob& job, int row, std::monostate&) { round_state(job, row, OneThread()); }
 
 // Of a chunk's tokens with one state.
 void integer_dots(const int8_t* tokens, int count, const int16_t* state, int width, float* dots) {
-  constexpr int kColumns = INT32_MAX / (INT8_MAX * kGreatestCode) / 64 * 64;  // whose sum cannot overflow
   for (int token = 0; token < count; ++token) {
     const int8_t* codes = tokens + int64_t(token) * width;
     int64_t total = 0;
-    for (int first = 0; first < width; first += kColumns) {
+    for (int first = 0; first < width; first += kMostColumnsInInt32) {
       int32_t sum = 0;
-      for (int i = first; i < lesser(first + kColumns, width); ++i) sum += int16_t(codes[i]) * state[i];
+      for (int i = first; i < lesser(first + kMostColumnsInInt32, width); ++i) sum += int16_t(codes[i]) * state[i];
       total += sum;
     }
     dots[token] = float(total);
   }
 }
 
-void bound(const BoundJob& job, int block, std::vector<int16_t>& state) {
+void bound_block(const BoundJob& job, int block, std::vector<int16_t>& state) {
   const Copy& copy = job.rounded.copy;
   const int width = copy.padded_width, end = lesser((block + 1) * kBlockTokens, job.tokens);
   state.resize(width);
@@ -106,17 +117,31 @@ void bound(const BoundJob& job, int block, std::vector<int16_t>& state) {
     std::transform(high, low, low, state.begin(), [](int high, int low) { return high * kHighUnit + low; });
     for (int first = block * kBlockTokens; first < end; first += kChunk) {
       const int count = lesser(kChunk, end - first);
-      float* const bounds = job.logits + row * job.tokens + first;
+      float bounds[kChunk];
       integer_dots(copy.codes + int64_t(first) * width, count, state.data(), width, bounds);
       for (int i = 0; i < count; ++i) bounds[i] = upper_bound(copy.terms[first + i], job.rounded.terms[row], bounds[i]);
-      job.maxima[row * ceil_div(job.tokens, kChunk) + chunk_of(first)] = *std::max_element(bounds, bounds + count);
+      std::fill(bounds + count, bounds + kChunk, -kInfinity);
+      const Bounds out = job.bounds.of_row(row);
+      const float max = out.maxima[chunk_of(first)] = *std::max_element(bounds, bounds + kChunk);
+      for (int i = 0; i < kChunk; ++i) out.gaps[chunk_of(first)].of[i] = gap_below(max, bounds[i]);
     }
   }
 }
 
 void settle(const SettleJob& job, int cell, Widened& widened) {
+  const SettlingThread thread{{}, widened};
+  const int column = cell % job.draw.batch.columns;
+  const Request request = locate(job.draw, cell / job.draw.batch.columns);
   SharedState shared;
-  settle_cell(job, cell, SettlingThread{{}, widened}, shared);
+  shared.presence = open_row(job.draw, request, column, shared.row);
+  shared.index = int(request.first_row) + column;
+  settle_cell(job, cell, thread, shared);
+}
+
+void deepen_part(const DeepenJob& job, int part, Widened& widened) {
+  Part shared;
+  for (int i = 0; i < job.doubts.size(); ++i)
+    deepen(job, job.doubts[i], part, Part::least_in_row(job), SettlingThread{{}, widened}, shared);
 }
 
 void dense(const DenseJob& job, int block, Widened& widened) {
@@ -139,11 +164,17 @@ void run(const RoundJob& job, int threads) {
 
 void run(const BoundJob& job, int threads) {
   const int64_t work = work_of(job.rounded.rows, job.tokens, job.rounded.width);
-  spread(fastest<bound>(), job, ceil_div(job.tokens, kBlockTokens), work, threads);
+  spread(fastest<bound_block>(), job, ceil_div(job.tokens, kBlockTokens), work, threads);
 }
 
 void run(const SettleJob& job, int threads) {
   spread(fastest<settle>(), job, job.cells(), int64_t(job.cells()) * job.draw.logits.vocab, threads);
+}
+
+void run(const DeepenJob& job, int threads) {
+  const Product& product = job.dense.product;
+  const int doubts = job.doubts.size(), parts = doubts ? Part::least_in_row(job) : 0;
+  spread(fastest<deepen_part>(), job, parts, work_of(doubts, product.tokens, product.width), threads);
 }
 
 void run(const DenseJob& job, int threads) {

@@ -40,6 +40,8 @@ inline Distributions find_distributions(Row& row, ScannedRow& scanned) {
 }
 
 inline Outcome draw_row(const Job& job, const Request& request, int column, ScannedRow& scanned) {
+  const int drawn = job.drawn ? job.drawn[request.first_cell + column] : kNoToken;
+  if (drawn != kNoToken) return {Status::kOk, drawn};
   Row row{};
   const Presence presence = open_row(job, request, column, row);
   if (presence != Presence::kLive) return Outcome::without_row(presence);

@@ -26,6 +26,8 @@ struct OneThread : ThreadGroup {
   T sum(T x) const {
     return x;
   }
+
+  void sum_each(double*) const {}
 };
 
 // Callers may have told the processor to flush subnormals, which the GPU does not.

@@ -28,6 +28,7 @@ void run(const training::MeasureJob& job, const Launch& launch);
 void run(const training::GradientJob& job, const Launch& launch);
 void run(const screening::RoundJob& job, const Launch& launch);
 void run(const screening::SettleJob& job, const Launch& launch);
+void run(const screening::DeepenJob& job, const Launch& launch);
 void run(const screening::DenseJob& job, const Launch& launch);
 void commit(const CommitJob& job, const Launch& launch);
 void install(const InstallJob& job, const Launch& launch);

@@ -199,6 +199,7 @@ inline Job job_from(py::handle call, const py::dict& settings, const py::dict& o
     job.options.report_on_request = TD_FIELD(call, report_on_request).cast<bool>();
   }
   job.out = outputs_from(outputs, job.out.widths);
+  job.drawn = static_cast<const int32_t*>(integers_from(TD_FIELD(call, drawn), "drawn").data);
   return job;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/screening/arithmetic.h"
+#include "common/screening/scratch.h"
 #include "python/run.h"
 
 namespace tokendraw::python {
@@ -37,34 +38,41 @@ inline screening::RoundJob round_job_from(py::handle hidden, py::handle copy, py
   job.states = states.data<float>();
   job.codes = data_or_null<int8_t>(TD_FIELD(work, codes));
   job.terms = data_or_null<screening::Terms>(TD_FIELD(work, terms));
-  job.dense_count = data_or_null<uint32_t>(TD_FIELD(work, dense_rows));
+  job.queues[0] = {data_or_null<uint32_t>(TD_FIELD(work, dense_rows))};
+  job.queues[1] = {data_or_null<uint32_t>(TD_FIELD(work, doubts))};
   return job;
+}
+
+inline screening::Bounds bounds_from(py::handle work) {
+  const TensorView maxima(TD_FIELD(work, maxima), "maxima");
+  return {maxima.data<float>(), data_or_null<screening::ChunkGaps>(TD_FIELD(work, gaps)), int(maxima.size(1))};
 }
 
 inline void round_states(py::handle hidden, py::handle copy, py::handle work, int threads) {
   run_beside(TensorView(hidden, "hidden"), round_job_from(hidden, copy, work), threads);
 }
 
-inline void bound_on_cpu(py::handle copy, py::handle work, py::handle logits, int threads) {
-  const TensorView view(logits, "logits");
-  const screening::BoundJob job{round_job_from(py::none(), copy, work), int(view.size(1)), view.data<float>(),
-                                data_or_null<float>(TD_FIELD(work, maxima))};
+inline void bound_on_cpu(py::handle copy, py::handle work, int vocab, int threads) {
+  const screening::BoundJob job{round_job_from(py::none(), copy, work), vocab, bounds_from(work)};
   const py::gil_scoped_release release;
   cpu::run(job, threads);
 }
 
-// `outputs` only say what the sampler will be asked for.
+// The last three stages. `outputs` only say what the sampler will be asked for.
 inline void settle(py::handle call, const py::dict& settings, const py::dict& outputs, py::handle weight,
-                   py::handle bias, py::handle work, int threads) {
+                   py::handle bias, py::handle copy, py::handle work, int threads) {
   const TensorView logits(TD_FIELD(call, logits), "logits");
-  uint32_t* const dense_rows = data_or_null<uint32_t>(TD_FIELD(work, dense_rows));
-  const screening::SettleJob job{job_from(call, settings, outputs),
-                                 {product_from(TD_FIELD(work, states), weight, bias, logits), dense_rows,
-                                  reinterpret_cast<int32_t*>(dense_rows + 1)},
+  const screening::SettleJob job{{product_from(TD_FIELD(work, states), weight, bias, logits),
+                                  {data_or_null<uint32_t>(TD_FIELD(work, dense_rows))}},
+                                 {data_or_null<uint32_t>(TD_FIELD(work, doubts))},
+                                 bounds_from(work),
                                  data_or_null<const screening::Terms>(TD_FIELD(work, terms)),
-                                 data_or_null<const float>(TD_FIELD(work, maxima)),
-                                 data_or_null<char>(TD_FIELD(work, scratch))};
+                                 data_or_null<const float>(TD_FIELD(copy, usual_residual)),
+                                 data_or_null<int32_t>(TD_FIELD(call, drawn)),
+                                 data_or_null<char>(TD_FIELD(work, scratch)),
+                                 job_from(call, settings, outputs)};
   run_beside(logits, job, threads);
+  run_beside(logits, screening::DeepenJob{job}, threads);
   run_beside(logits, job.dense, threads);
 }
 
@@ -76,12 +84,15 @@ inline void dense_logits(py::handle states, py::handle weight, py::handle bias, 
 inline void bind_screening(py::module_& module) {
   using namespace py::literals;
   module.def("round_states", round_states, "hidden"_a, "copy"_a, "work"_a, "threads"_a);
-  module.def("bound_on_cpu", bound_on_cpu, "copy"_a, "work"_a, "logits"_a, "threads"_a);
-  module.def("settle", settle, "call"_a, "settings"_a, "outputs"_a, "weight"_a, "bias"_a, "work"_a, "threads"_a);
+  module.def("bound_on_cpu", bound_on_cpu, "copy"_a, "work"_a, "vocab"_a, "threads"_a);
+  module.def("settle", settle, "call"_a, "settings"_a, "outputs"_a, "weight"_a, "bias"_a, "copy"_a, "work"_a,
+             "threads"_a);
   module.def("dense_logits", dense_logits, "states"_a, "weight"_a, "bias"_a, "out"_a, "threads"_a);
   module.def("settling_bytes", screening::Scratch::bytes, "vocab"_a, "has_slots"_a);
   module.attr("CHUNK") = kChunk;
   module.attr("HIGH_UNIT") = screening::kHighUnit;
+  module.attr("GAP_SHRINK") = screening::kGapShrink;
+  module.attr("MOST_COLUMNS_IN_INT32") = screening::kMostColumnsInInt32;
   module.attr("LEAST_STEP") = screening::kTiny;
 }
 

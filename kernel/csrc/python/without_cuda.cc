@@ -23,6 +23,7 @@ void run(const training::MeasureJob&, const Launch& launch) { refuse(launch); }
 void run(const training::GradientJob&, const Launch& launch) { refuse(launch); }
 void run(const screening::RoundJob&, const Launch& launch) { refuse(launch); }
 void run(const screening::SettleJob&, const Launch& launch) { refuse(launch); }
+void run(const screening::DeepenJob&, const Launch& launch) { refuse(launch); }
 void run(const screening::DenseJob&, const Launch& launch) { refuse(launch); }
 void commit(const CommitJob&, const Launch& launch) { refuse(launch); }
 void install(const InstallJob&, const Launch& launch) { refuse(launch); }

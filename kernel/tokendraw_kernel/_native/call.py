@@ -29,6 +29,7 @@ class Call(NamedTuple):
     pool: object = None  # a `_C.Pool`; with one, a setting's tensor has a value per slot, not per request
     all_greedy: bool = False
     report_on_request: bool = False
+    drawn: Tensor | None = None  # int32 [requests, columns]: the tokens that a screened head has found, or else -1
 
     @property
     def requests(self) -> int:

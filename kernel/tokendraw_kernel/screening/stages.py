@@ -20,32 +20,35 @@ class Workspace(NamedTuple):
     codes: Tensor  # int8 [rows, 2, padded width]
     terms: Tensor  # [rows, 4]
     maxima: Tensor  # [rows, chunks], of the bounds
-    dense_rows: Tensor  # their count, and then the rows
+    gaps: Tensor  # bfloat16 [rows, chunks, tokens], as csrc/common/screening/bounds.h has them
+    doubts: Tensor  # their count, and then the cells
+    dense_rows: Tensor  # likewise
     scratch: Tensor
 
     @staticmethod
     def empty(hidden: Tensor, copy: Copy, vocab: int, cells: int = 0, has_slots: bool = False) -> "Workspace":
-        rows, new = len(hidden), copy.terms.new_empty
+        rows, chunks, new = len(hidden), -(-vocab // _C.CHUNK), copy.terms.new_empty
         return Workspace(
             states=new(hidden.shape),
             codes=new(rows, 2, copy.codes.shape[1], dtype=torch.int8),
             terms=new(rows, 4),
-            maxima=new(rows, -(-vocab // _C.CHUNK)),
+            maxima=new(rows, chunks),
+            gaps=new(rows, chunks, _C.CHUNK, dtype=torch.bfloat16),
+            doubts=new(1 + cells, dtype=torch.int32),
             dense_rows=new(1 + cells, dtype=torch.int32),
             scratch=new(cells, _C.settling_bytes(vocab, has_slots), dtype=torch.uint8),
         )
 
 
-def upper_bounds(hidden: Tensor, copy: Copy, vocab: int, work: Workspace) -> Tensor:
-    bounds, threads = copy.terms.new_empty(len(hidden), vocab), torch.get_num_threads()
+def find_bounds(hidden: Tensor, copy: Copy, vocab: int, work: Workspace) -> None:
+    threads = torch.get_num_threads()
     _C.round_states(hidden, copy, work, threads)
     if hidden.is_cuda:
         from tokendraw_kernel.triton_kernels.bounds import bound_on_gpu
 
-        bound_on_gpu(copy.codes, copy.terms, work.codes, work.terms, bounds, work.maxima)
+        bound_on_gpu(copy.codes, copy.terms, work.codes, work.terms, work.maxima, work.gaps, vocab)
     else:
-        _C.bound_on_cpu(copy, work, bounds, threads)
-    return bounds
+        _C.bound_on_cpu(copy, work, vocab, threads)
 
 
 @dataclass(frozen=True)
@@ -80,9 +83,11 @@ class DeferredLogits:
         if all_have_logprobs or not (len(hidden) and cells):
             return draw(call._replace(logits=self.dense().view(-1, self.tokens)), settings)
         work = Workspace.empty(hidden, self.copy, call.vocab, cells, call.slots is not None)
-        call = call._replace(logits=upper_bounds(hidden, self.copy, call.vocab, work))
+        new = work.terms.new_empty
+        call = call._replace(logits=new(len(hidden), call.vocab), drawn=new(cells, dtype=torch.int32))
         outputs = allocate(call)
-        _C.settle(call, settings, outputs, self.weight, self.bias, work, torch.get_num_threads())
+        find_bounds(hidden, self.copy, call.vocab, work)
+        _C.settle(call, settings, outputs, self.weight, self.bias, self.copy, work, torch.get_num_threads())
         launch.run(call, settings, outputs)
         return outputs
 

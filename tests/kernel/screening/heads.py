@@ -9,7 +9,7 @@ import torch
 from tests.kernel import random_calls, rows
 from tokendraw_kernel import _C
 from tokendraw_kernel.screening.copy import Calibration, Copy
-from tokendraw_kernel.screening.stages import DeferredLogits, Workspace, upper_bounds
+from tokendraw_kernel.screening.stages import DeferredLogits, Workspace, find_bounds
 
 
 class Deferred(DeferredLogits):
@@ -28,11 +28,18 @@ def defer(hidden, weight, bias=None, calibration=None, device="cpu"):
     return Deferred(hidden, weight, bias, copy, len(weight), check_fresh=lambda: None)
 
 
+def unpacked_bounds(work):
+    """In whole chunks. The sum is exact in float64, and so is rounded once."""
+    return (work.maxima[:, :, None].double() - 2 * work.gaps.double()).float().flatten(1)
+
+
 def bounds_of(deferred):
     """The bounds, their chunks' maxima, and which rows have them."""
     work = Workspace.empty(deferred.hidden, deferred.copy, deferred.tokens)
-    bounds = upper_bounds(deferred.hidden, deferred.copy, deferred.tokens, work)
-    return bounds, work.maxima, work.terms[:, 0].isfinite()
+    find_bounds(deferred.hidden, deferred.copy, deferred.tokens, work)
+    bounds, is_bounded = unpacked_bounds(work), work.terms[:, 0].isfinite()
+    assert bounds[is_bounded, deferred.tokens :].isneginf().all()
+    return bounds[:, : deferred.tokens], work.maxima, is_bounded
 
 
 @contextmanager
@@ -40,10 +47,11 @@ def exact_counts():
     """A list that gets, for each row that is screened, how many of its bounds were replaced."""
     counts, settle = [], _C.settle
 
-    def counting(call, *arguments):
-        before = call.logits.clone()
-        settle(call, *arguments)
-        counts.extend((call.logits != before).sum(1).tolist())
+    def counting(call, settings, outputs, weight, bias, copy, work, threads):
+        bounds = unpacked_bounds(work)[:, : call.vocab]
+        call.logits.fill_(math.nan)  # so that the sampler notices if it reads what nothing has written
+        settle(call, settings, outputs, weight, bias, copy, work, threads)
+        counts.extend(((call.logits != bounds) & ~call.logits.isnan()).sum(1).tolist())
 
     with mock.patch.object(_C, "settle", counting):
         yield counts
@@ -95,6 +103,15 @@ def hostile_head(dice, weight_kind):
     bias = dice.choice(list(BIASES.values()))(gaussian(vocab, seed=next(seeds)), of_weight)
     calibration = make(dice.choice(list(KINDS)), 9, of_hidden) if dice.random() < 0.5 else None
     return hidden, weight, bias, calibration
+
+
+def wide_nucleus(count, device, vocab=12_000):
+    """Its edge lies hundreds of tokens deep, and the tokens past 2,000 have little mass even by their bounds."""
+    places = torch.randperm(vocab, generator=rows.generator())
+    row = -(places + 5.0).log() - 5.0 * (places > 2000)
+    deferred = defer(torch.zeros(count, 1), torch.zeros(vocab, 1), row, device=device)
+    deferred.copy.terms[:, 0] += torch.rand(vocab, generator=rows.generator(1)).to(device)
+    return deferred
 
 
 _FINITE_ROWS = [kind for kind in rows.KINDS if "banned" not in kind and kind != "extreme"] + ["peaked"] * 10

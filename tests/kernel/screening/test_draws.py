@@ -8,8 +8,17 @@ import torch
 
 from tests.kernel import rows
 from tests.kernel.checks import assert_same_bits
-from tests.kernel.screening.heads import KINDS, defer, exact_counts, gaussian, hostile_head, random_screened_call
+from tests.kernel.screening.heads import (
+    KINDS,
+    defer,
+    exact_counts,
+    gaussian,
+    hostile_head,
+    random_screened_call,
+    wide_nucleus,
+)
 from tokendraw_kernel import RequestState, Status, sample
+from tokendraw_kernel._native.launch import forced_schedule
 
 
 def assert_draws_as_dense(deferred, **arguments):
@@ -53,7 +62,10 @@ def peaked_rows(count, device, looseness=2.0, vocab=8000):
 @pytest.mark.parametrize("filter_order", rows.FILTER_ORDERS)
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"min_p": 0.01}, {"top_p": 0.5}, {"top_p": 0.9}, {"top_p": 0.8, "top_k": 9}, {"top_p": 0.8, "min_p": 0.003}],
+    [
+        *({}, {"min_p": 0.01}, {"top_p": 0.5}, {"top_p": 0.9}, {"top_p": 0.8, "top_k": 9}),
+        *({"top_p": 0.8, "min_p": 0.003}, {"top_p": 0.7, "top_k": 30, "min_p": 0.3}),
+    ],
     ids=str,
 )
 def test_many_seeds_of_one_row_seldom_need_many_logits(device, settings, filter_order):
@@ -65,6 +77,16 @@ def test_many_seeds_of_one_row_seldom_need_many_logits(device, settings, filter_
     assert sum(count <= 500 for count in counts) > 0.8 * len(counts)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("cluster", [1, 2, 3, 8, 16])
+def test_any_cluster_shares_a_rows_logits(cluster):
+    deferred = peaked_rows(200, "cuda", vocab=40_000)
+    with forced_schedule(cluster):
+        assert_draws_as_dense(
+            deferred, temperature=2.5, top_p=0.9, top_k=torch.arange(200) % 7 * 50, seed=1, position=0
+        )
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_winner_right_at_the_edge_of_the_nucleus(device, seed):
     """Top-p runs through the floats around each edge, and the tail's bounds move an edge by about one of those."""
@@ -74,6 +96,51 @@ def test_a_winner_right_at_the_edge_of_the_nucleus(device, seed):
     deferred = defer(torch.zeros(len(top_p), 1), torch.zeros(len(row), 1), row, device=device)
     deferred.copy.terms[8:, 0] += 2.5
     assert_draws_as_dense(deferred, top_p=top_p, seed=3, position=0)
+
+
+@pytest.mark.parametrize(
+    ("top_p", "honest", "decoys"),
+    [(0.6, (20, -2.0, 0), (20, -2.5, 5)), (0.8, (9000, -7.0, 0), (3000, -9.0, 2.4))],
+    ids=["a dropped decoy sets the bar", "decoys fill the deepened fifth"],
+)
+def test_tokens_whose_bounds_rank_above_their_betters(device, top_p, honest, decoys):
+    """Each kind is a count, a logit and how far its bounds are above that."""
+    kinds = [(1, 0.0, 6), honest, decoys, (3000, -30.0, 0)]
+    table = torch.cat([torch.tensor(values).expand(count, 2) for count, *values in kinds])
+    row, looseness = table[torch.randperm(len(table), generator=rows.generator())].T
+    deferred = defer(torch.zeros(300, 1), torch.zeros(len(row), 1), row + gaussian(len(row)) / 50, device=device)
+    deferred.copy.terms[:, 0] += looseness.to(device)
+    assert_draws_as_dense(deferred, top_p=top_p, seed=1, position=0)
+
+
+def share_deepened(counts, vocab):
+    return sum(0.15 < count / vocab < 0.3 for count in counts) / len(counts)
+
+
+@pytest.mark.parametrize("settings", [{"top_p": 0.9}, {"top_p": 0.7}, {"top_p": 0.9, "min_p": 0.003}], ids=str)
+def test_a_winner_deep_in_a_wide_nucleus_takes_a_fifth_of_the_row(device, settings):
+    deferred = wide_nucleus(500, device)
+    with exact_counts() as counts:
+        assert_draws_as_dense(deferred, seed=1, position=0, filter_order="joint", **settings)
+    assert share_deepened(counts, deferred.tokens) > 0.2
+    assert 0 < sum(count > deferred.tokens / 2 for count in counts) < 0.15 * len(counts)
+
+
+@pytest.mark.parametrize("thinks", [False, True])  # the sampler then draws, from the row that is left
+def test_a_wide_nucleus_with_edits(device, thinks):
+    deferred = wide_nucleus(200, device)
+    history = deferred.dense()[0].topk(1500).indices[::3].tolist()
+    edits = {"prompt_ids": history * 2, "presence_penalty": -1, "penalty_window": 300, "dry_multiplier": 1}
+    if thinks:
+        edits |= {"thinking_start_ids": history[-1:], "thinking_end_ids": [2]}
+    state, slots = RequestState(200, deferred.tokens, torch.device(device)), torch.arange(200, device=device)
+    for slot in range(200):
+        state.reset(slot, top_p=0.85, seed=slot, thinking_budget=slot % 2 * 9999 if thinks else None, **edits)
+    mask = torch.full((200, deferred.tokens // 32), ~0x1111, dtype=torch.int32, device=device)
+    with exact_counts() as counts:
+        got = state.draw(deferred, slots, vocab_mask=mask)
+    assert_same_bits(got, state.draw(deferred.dense(), slots, vocab_mask=mask))
+    assert share_deepened(counts, deferred.tokens) > 0.2
 
 
 BEST, RIVAL = 5, 900

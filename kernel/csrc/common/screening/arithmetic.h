@@ -23,8 +23,8 @@ TD_HOST_DEVICE double rounding_slack(int width) { return (ceil_div(width, kParti
 
 // `dot` is that of their integers. triton_kernels/bounds.py has this line too.
 TD_HOST_DEVICE float upper_bound(const Terms& token, const Terms& state, float dot) {
-  return token.step * (state.step * dot) + token.residual * state.length + token.length * state.residual +
-         state.offset + token.offset;
+  const float margin = token.residual * state.length + (token.length * state.residual + state.offset);
+  return token.step * (state.step * dot) + margin + token.offset;
 }
 
 }  // namespace tokendraw::screening

@@ -1,165 +1,185 @@
-// A row of upper bounds, in which exact logits take the place of some. No edit makes a greater logit the lesser, so a
-// bound's processed value is a bound on the token's.
+// A row of upper bounds, and the list of its tokens that have been settled.
 //
 // `Threads` is a `ThreadGroup` with the device's side of it:
 //   max(Ranked), max(float), sum(Mass)                  combine a value from each thread
-//   float nth_greatest(n, count, value_at)              a value that n of them reach, or -inf; see kPiles
-//   void compute(product, row, entries, count, done)    calls `done(i, logit)` once for the token of each entry
+//   float reached_by(n, count, value_at)                a value that n of them reach, and not many more; see kPiles
+//   float nth_greatest(n, count, value_at, guess, max)  a value that just the n greatest and their ties reach
+//   void await_bounds()                                 which may still be on their way
+//   void compute(product, row, Ranked* entries, count)  gives each entry its token's logit, and then syncs
+//   void expect(const void*)                            says that this will be read next
+//   float rough_exp2(float)                             good to a relative 1e-6
 //   void raise(Mark* marks, id, mark)                   keeps the greater mark
-//   int count_up(uint32_t* count)                       for a count that all rows share
+//   T add(T* total, T amount)                           atomically among all rows; it returns the total before
+//   void fence()                                        orders this thread's additions, as other rows see them
+// With too few values, the two that select return the least that can be kept.
 #pragma once
 
-#include "common/marks.h"
+#include "common/request.h"
 #include "common/screening/arithmetic.h"
+#include "common/screening/batches.h"
+#include "common/screening/edited_bounds.h"
+#include "common/screening/scratch.h"
 
 namespace tokendraw::screening {
 
-// `nth_greatest` deals the values into this many piles, and ranks only the piles' maxima: a CTA's threads hold one
-// each.
+// `reached_by` deals the values into this many piles, and ranks only the piles' maxima, which a CTA has in registers.
 constexpr int kPiles = 1024;
 
 // What the threads share.
 struct SharedState {
+  static constexpr int kCapacity = 4096;  // it then fits the 48 KB of shared memory that a CTA gets without asking
+
   Row row;
-  uint32_t opened, listed;
+  Presence presence;
+  int index;  // among the rows of logits
+  uint32_t opened_count, listed_count;
+  uint16_t opened[kCapacity];  // the chunks that a round looks into
+  Ranked list[kCapacity];      // the settled tokens, with their processed values
 };
+static_assert(kMaxVocabSize / kChunk <= UINT16_MAX + 1);
 
 template <class Threads>
 class BoundedRow {
  public:
-  TD_HOST_DEVICE BoundedRow(const SettleJob& job, int index, Scratch scratch, SharedState& shared, Threads threads)
-      : job_(job), index_(index), scratch_(scratch), shared_(shared), threads_(threads) {}
+  TD_HOST_DEVICE BoundedRow(const SettleJob& job, Scratch scratch, SharedState& shared, Threads threads)
+      : product_(job.dense.product),
+        shared_(shared),
+        threads_(threads),
+        bounds_{shared.row, job.bounds.of_row(shared.index), scratch.marks},
+        maxima_(bounds_.has_edits ? scratch.maxima : bounds_.raw.maxima) {}
 
-  // Comes first. False if the edits leave no token.
-  TD_HOST_DEVICE bool apply_edits() {
-    if (row().has_marks()) mark_tokens();
-    if (find_maxima() > -kInfinity) return true;
-    if (!row().bans_stop_tokens()) return false;
-    threads_.sync();
-    if (threads_.index == 0) shared_.row.allow_stop_tokens();
-    threads_.sync();
-    return find_maxima() > -kInfinity;
-  }
-
-  TD_HOST_DEVICE const Row& row() const { return shared_.row; }
-
-  // Processed. It is exact if the token has been settled, and otherwise a bound.
-  TD_HOST_DEVICE float value(int id) const {
-    if (id >= row().vocab || !(row().allowed_bits(chunk_of(id)) >> id % kChunk & 1)) return -kInfinity;
-    const float raw = logits()[id], edited = row().tables.hints ? row().edit(id, raw) : raw;
-    const Mark mark = row().has_marks() ? scratch_.marks[id] : kUnmarked;
-    return TD_RARELY(mark != kUnmarked) ? amended_logit(row(), id, raw, edited, mark) : edited;
-  }
-
-  // Settles each token for which `wants(id, value)`, in the chunks for which `may_want(chunk, greatest value)`. After
-  // one call too many, the row `is_full` and of no further use.
-  template <class MayWant, class Wants>
-  TD_HOST_DEVICE void settle(MayWant may_want, Wants wants) {
-    if (is_full()) return;
-    for (int chunk = threads_.index; chunk < chunks(); chunk += threads_.size) {
-      if (may_want(chunk, scratch_.maxima[chunk])) scratch_.opened[fetch_add(&shared_.opened, 1)] = chunk;
-    }
-    threads_.sync();
-    for (int i = threads_.index; i < int(shared_.opened) * kChunk; i += threads_.size) {
-      const int id = scratch_.opened[i / kChunk] * kChunk + i % kChunk;
-      if (is_settled(id) || !wants(id, value(id))) continue;
-      const int place = int(fetch_add(&shared_.listed, 1));
-      if (place < Scratch::capacity(row().vocab)) scratch_.list[place] = ranked(0.0f, id);
-    }
-    threads_.sync();
-    Ranked* const fresh = scratch_.list + listed_;
-    const int count = int(shared_.listed) - listed_;
-    listed_ += count;
-    if (threads_.index == 0) shared_.opened = 0;
-    threads_.compute(job_.dense.product, index_, fresh, is_full() ? 0 : count, [&](int i, float logit) {
-      const int id = ranked_id(fresh[i]);
-      logits()[id] = logit;
-      fresh[i] = ranked(value(id), id);
-      fetch_add(scratch_.settled + chunk_of(id), 1u << id % kChunk);
+  // Comes first.
+  TD_HOST_DEVICE void apply_edits() {
+    if (!TD_RARELY(bounds_.has_edits)) return;
+    constexpr int kAtOnce = 5;
+    copy_in_batches(threads_, maxima_, chunks(), bounds_.raw.maxima);
+    const auto may_change = [&](int chunk) { return bounds_.may_change(chunk); };
+    for_each_passing<kAtOnce>(threads_, chunks(), may_change, [&](int chunk) {
+      float max = -kInfinity;
+      bounds_.for_each_in(chunk, [&](float x) { max = greater(max, x); });
+      maxima_[chunk] = max;
     });
     threads_.sync();
   }
 
-  TD_HOST_DEVICE bool is_full() const { return listed_ > Scratch::capacity(row().vocab); }
+  // Gives the sampler a whole row to read. The logits of tokens that are settled later take their bounds' places.
+  TD_HOST_DEVICE void write_out() const {
+    copy_in_batches(threads_, logits(), row().vocab, bounds_.raw);
+    threads_.sync();
+  }
 
-  // A value that n tokens' bounds reach, or n settled tokens. With too few, the least that can be kept.
+  TD_HOST_DEVICE const Row& row() const { return shared_.row; }
+  TD_HOST_DEVICE int settled_count() const { return listed_; }
+
+  // Settles each token that passes the quick `may_want(chunk, bound)`, which a greater bound must pass too, and then
+  // `wants(id, bound)`. If the list would have more than `most`, it settles none and returns false, and must not be
+  // called again.
+  template <class MayWant, class Wants>
+  TD_HOST_DEVICE bool settle(MayWant may_want, Wants wants, int most) {
+    constexpr int kChunksAtOnce = 10, kTokensAtOnce = 5;  // a CTA then sifts the chunks of 150,000 tokens in one go
+    const auto is_promising = [&](int chunk) { return may_want(chunk, maxima_[chunk]); };
+    for_each_passing<kChunksAtOnce>(threads_, chunks(), is_promising, [&](int chunk) {
+      const int place = int(fetch_add(&shared_.opened_count, 1));
+      if (place < most) shared_.opened[place] = uint16_t(chunk), Threads::expect(bounds_.raw.gaps + chunk);
+    });
+    threads_.sync();
+    const int opened = int(shared_.opened_count);
+    if (opened > most) return false;
+
+    const auto id_at = [&](int i) { return shared_.opened[chunk_of(i)] * kChunk + (i & (kChunk - 1)); };
+    const auto is_candidate = [&](int i) {
+      return may_want(shared_.opened[chunk_of(i)], bounds_.raw[id_at(i)]) | bounds_.has_edits;
+    };
+    for_each_passing<kTokensAtOnce>(threads_, opened * kChunk, is_candidate, [&](int i) {
+      const int id = id_at(i);
+      if (TD_RARELY(bounds_.has_edits) && !may_want(chunk_of(id), bounds_.raw[id]) && !bounds_.may_rise(id)) return;
+      if (const float x = bounds_[id]; !may_want(chunk_of(id), x) || !wants(id, x)) return;
+      const int place = int(fetch_add(&shared_.listed_count, 1));
+      if (place < most) shared_.list[place] = ranked(0.0f, id);
+    });
+    threads_.sync();
+    const int listed = int(shared_.listed_count);
+    if (listed > most) return false;
+
+    Ranked* const fresh = shared_.list + listed_;
+    if (threads_.index == 0) shared_.opened_count = 0;
+    threads_.compute(product_, shared_.index, fresh, listed - listed_);
+    TD_ROLLED
+    for (int i = threads_.index; i < listed - listed_; i += threads_.size) {
+      const int id = ranked_id(fresh[i]);
+      const float logit = logits()[id] = ranked_value(fresh[i]);
+      if (TD_RARELY(bounds_.has_edits)) fresh[i] = ranked(bounds_.processed(id, logit), id);
+    }
+    listed_ = listed;
+    threads_.sync();
+    return true;
+  }
+
+  // A value that the bounds of n tokens reach, and of not many more.
   TD_HOST_DEVICE float nth_bound(int n) const {
-    const auto value_at = [&](int chunk) { return scratch_.maxima[chunk]; };
-    return greater(threads_.nth_greatest(n, chunks(), value_at), LogitScale::kLowest);
+    return threads_.reached_by(n, chunks(), [&](int chunk) { return maxima_[chunk]; });
   }
 
-  TD_HOST_DEVICE float nth_settled(int n) const {
-    const auto value_at = [&](int i) { return ranked_value(scratch_.list[i]); };
-    return greater(threads_.nth_greatest(n, is_full() ? 0 : listed_, value_at), LogitScale::kLowest);
+  // One that about this share of them reach, by a sample.
+  TD_HOST_DEVICE float quantile(float share) const {
+    const auto value_at = [&](int i) { return bounds_[int(int64_t(i) * row().vocab / kPiles)]; };
+    return threads_.reached_by(int(share * kPiles), kPiles, value_at);
   }
 
-  // Each calls `visit(id, value)` for this thread's share of the tokens.
-  template <class Visit>
-  TD_HOST_DEVICE void for_each_settled(Visit visit) const {
+  TD_HOST_DEVICE float nth_settled(int n, float guess, float max) const {
+    return threads_.nth_greatest(n, listed_, [&](int i) { return ranked_value(shared_.list[i]); }, guess, max);
+  }
+
+  // The next two are over the settled tokens.
+  template <class Rank>
+  TD_HOST_DEVICE Ranked greatest(Rank rank) const {
+    Ranked own = 0;
+    TD_ROLLED
+    for (int i = threads_.index; i < listed_; i += threads_.size) own = greater<Ranked>(own, rank(shared_.list[i]));
+    return threads_.max(own);
+  }
+
+  TD_HOST_DEVICE Mass settled_mass(LogitScale scale, float floor) const {
+    Mass own = 0;
+    TD_ROLLED
     for (int i = threads_.index; i < listed_; i += threads_.size) {
-      visit(ranked_id(scratch_.list[i]), ranked_value(scratch_.list[i]));
+      if (const float x = ranked_value(shared_.list[i]); x >= floor) own += token_mass(scale, x);
     }
+    return threads_.sum(own);
   }
 
-  template <class Visit>
-  TD_HOST_DEVICE void for_each_unsettled(Visit visit) const {
-    for (int id = threads_.index; id < row().vocab; id += threads_.size) {
-      if (!is_settled(id)) visit(id, value(id));
+  // Both are at least the mass of the bounds under `ceiling`. The first goes by the chunks' maxima alone.
+  TD_HOST_DEVICE Mass rough_mass_under(LogitScale scale, float ceiling) const {
+    Mass own = 0;
+    TD_ROLLED
+    for (int chunk = threads_.index; chunk < chunks(); chunk += threads_.size) {
+      own += to_mass(kChunk * Threads::rough_exp2(scale.log2_weight(lesser(maxima_[chunk], ceiling))));
     }
+    return threads_.sum(own);
+  }
+
+  TD_HOST_DEVICE Mass mass_under(LogitScale scale, float ceiling) const {
+    Mass own = 0;
+    TD_ROLLED
+    for (int chunk = threads_.index; chunk < chunks(); chunk += threads_.size) {
+      float sum = 0;
+      Threads::expect(bounds_.raw.gaps + lesser(chunk + threads_.size, chunks() - 1));
+      bounds_.for_each_in(
+          chunk, [&](float x) { sum += Threads::rough_exp2(scale.log2_weight(x < ceiling ? x : -kInfinity)); });
+      own += to_mass(sum);
+    }
+    return threads_.sum(own);
   }
 
  private:
-  struct Marks {
-    Mark* marks;
-    int vocab;
+  TD_HOST_DEVICE int chunks() const { return bounds_.raw.chunks; }
+  TD_HOST_DEVICE float* logits() const { return product_.logits + int64_t(shared_.index) * product_.tokens; }
 
-    TD_HOST_DEVICE bool covers(int id) const { return uint32_t(id) < uint32_t(vocab); }
-    TD_HOST_DEVICE void raise(int id, Mark mark) const { Threads::raise(marks, id, mark); }
-  };
-
-  TD_HOST_DEVICE int chunks() const { return ceil_div(row().vocab, kChunk); }
-  TD_HOST_DEVICE float* logits() const { return job_.dense.product.logits + int64_t(index_) * row().vocab; }
-  TD_HOST_DEVICE bool is_settled(int id) const { return scratch_.settled[chunk_of(id)] >> id % kChunk & 1; }
-
-  TD_HOST_DEVICE void mark_tokens() {
-    for (int id = threads_.index; id < chunks() * kChunk; id += threads_.size) scratch_.marks[id] = kUnmarked;
-    shared_.row.fetch_recent(threads_);
-    threads_.sync();
-    Marks marks{scratch_.marks, row().vocab};
-    find_marks(row(), threads_, marks);
-    threads_.sync();
-  }
-
-  TD_HOST_DEVICE bool is_edited(int chunk) const {
-    bool found = row().has_marks() || row().allowed_bits(chunk) != ~0u;
-    if (!row().tables.hints) return found;
-    for (int group = 0; group < kGroupsPerChunk; ++group) found |= row().tables.hints[chunk * kGroupsPerChunk + group];
-    for (int i = 0; i < row().draft_count; ++i) found |= chunk_of(row().draft(i)) == chunk;
-    return found;
-  }
-
-  // Returns the row's.
-  TD_HOST_DEVICE float find_maxima() {
-    float own_max = -kInfinity;
-    for (int chunk = threads_.index; chunk < chunks(); chunk += threads_.size) {
-      float max = job_.maxima[int64_t(index_) * chunks() + chunk];
-      if (is_edited(chunk)) {
-        max = -kInfinity;
-        for (uint32_t left = row().allowed_bits(chunk); left; left &= left - 1) {
-          max = greater(max, value(chunk * kChunk + lowest_bit(left)));
-        }
-      }
-      scratch_.maxima[chunk] = max, scratch_.settled[chunk] = 0;
-      own_max = greater(own_max, max);
-    }
-    return threads_.max(own_max);
-  }
-
-  const SettleJob& job_;
-  const int index_;  // among the rows of logits
-  const Scratch scratch_;
+  const Product& product_;
   SharedState& shared_;
   const Threads threads_;
+  const EditedBounds bounds_;
+  float* const maxima_;  // no token of a chunk has a greater processed value
   int listed_ = 0;
 };
 

@@ -2,13 +2,15 @@
 //
 //   round     each hidden state becomes integers
 //   bound     their products with the weight's one-byte copy give an upper bound on every logit
-//   settle    in each row, exact logits replace the bounds of the tokens that can matter
-//   dense     and all the bounds, in a row for which a few will not do
+//   settle    in each row, the tokens that can matter get their exact logits, and one of them wins
+//   deepen    many more do, in a row whose winner is close to the edge of top-p's nucleus
+//   dense     and all do, in a row for which that is not enough
 //
-// The sampler then takes those rows like any others.
+// The sampler then finishes the call. It reads only the rows that have no winner yet, or more to report.
 #pragma once
 
 #include "common/job.h"
+#include "common/screening/bounds.h"
 
 namespace tokendraw::screening {
 
@@ -30,6 +32,7 @@ struct Product {
 
 // A state's integers run to this either way, so that each is two signed bytes: high * kHighUnit + low.
 constexpr int kHighUnit = 128, kGreatestCode = INT8_MAX * kHighUnit;
+constexpr int kMostColumnsInInt32 = INT32_MAX / (INT8_MAX * kGreatestCode) / 64 * 64;  // their products' sum fits one
 
 // What a bound needs of a token, and of a state, besides their integers.
 struct alignas(16) Terms {
@@ -37,6 +40,19 @@ struct alignas(16) Terms {
   float step;      // what an integer is worth
   float length;    // of a token's rounded vector, or of a state's unrounded one
   float residual;  // the length of what rounding left out
+};
+
+// Rows or cells that one stage leaves to a later one.
+struct Queue {
+  uint32_t* words;  // their count, and then each of them
+
+  TD_HOST_DEVICE int size() const { return int(words[0]); }
+  TD_HOST_DEVICE int operator[](int i) const { return int(words[1 + i]); }
+
+  template <class Threads>
+  TD_HOST_DEVICE void push(int item) const {
+    words[1 + Threads::add(words, 1u)] = item;
+  }
 };
 
 // A `Copy` of tokendraw_kernel/screening/copy.py.
@@ -52,64 +68,41 @@ struct RoundJob {
   Rows hidden;
   Copy copy;
   int rows, width;
-  float* states;  // [rows, width]
-  int8_t* codes;  // [rows, 2, padded_width]: the high bytes, then the low ones
-  Terms* terms;   // an offset of +inf says that the row has no bounds
-  uint32_t* dense_count;
+  float* states;    // [rows, width]
+  int8_t* codes;    // [rows, 2, padded_width]: the high bytes, then the low ones
+  Terms* terms;     // an offset of +inf says that the row has no bounds
+  Queue queues[2];  // to be emptied
 };
 
 // The CPU's. The GPU has this stage in Triton, for its tensor cores.
 struct BoundJob {
   RoundJob rounded;
   int tokens;
-  float* logits;  // [rows, tokens]
-  float* maxima;  // [rows, chunks]
+  Bounds bounds;
 };
 
-// With no list, every row.
+// With no queue, every row.
 struct DenseJob {
   Product product;
-  uint32_t* count;
-  int32_t* rows;
+  Queue rows;
 
-  TD_HOST_DEVICE int size() const { return rows ? int(*count) : product.rows; }
-  TD_HOST_DEVICE int row(int i) const { return rows ? rows[i] : i; }
-};
-
-// What one cell of a request needs while it settles.
-struct Scratch {
-  Ranked* list;       // the settled tokens, with their processed values
-  float* maxima;      // no token of a chunk has a greater processed value
-  uint32_t* settled;  // a bit for each token
-  int32_t* opened;    // the chunks that a round looks into
-  Mark* marks;        // only with slots
-
-  // A row is settled by one thread or CTA, and made dense by all of them. The least is for tiny vocabularies.
-  TD_HOST_DEVICE static int capacity(int vocab) { return greater(vocab / 16, 64); }
-
-  TD_HOST_DEVICE static int64_t bytes(int vocab, bool has_slots) {
-    const int64_t words = 2 * capacity(vocab) + ceil_div(vocab, kChunk) * (3 + (has_slots ? kChunk / 4 : 0));
-    return (words + 1) / 2 * sizeof(Ranked);
-  }
-
-  TD_HOST_DEVICE Scratch(char* memory, int vocab) {
-    const int chunks = ceil_div(vocab, kChunk);
-    list = reinterpret_cast<Ranked*>(memory);
-    maxima = reinterpret_cast<float*>(list + capacity(vocab));
-    settled = reinterpret_cast<uint32_t*>(maxima + chunks);
-    opened = reinterpret_cast<int32_t*>(settled + chunks);
-    marks = reinterpret_cast<Mark*>(opened + chunks);
-  }
+  TD_HOST_DEVICE int size() const { return rows.words ? rows.size() : product.rows; }
+  TD_HOST_DEVICE int row(int i) const { return rows.words ? rows[i] : i; }
 };
 
 struct SettleJob {
-  Job draw;  // what the sampler will be asked
   DenseJob dense;
-  const Terms* terms;   // of the states
-  const float* maxima;  // [rows, chunks], of the bounds
-  char* scratch;
+  Queue doubts;  // of cells
+  Bounds bounds;
+  const Terms* terms;           // of the states
+  const float* usual_residual;  // few tokens' is longer
+  int32_t* drawn;               // for the sampler's `Job::drawn`
+  char* scratch;                // see scratch.h
+  Job draw;                     // what the sampler will be asked
 
   TD_HOST_DEVICE int cells() const { return draw.batch.requests * draw.batch.columns; }
 };
+
+struct DeepenJob : SettleJob {};
 
 }  // namespace tokendraw::screening

@@ -6,15 +6,6 @@
 
 namespace tokendraw::cuda {
 
-// In halves, rounded up, from the high word of the chunk's random bits. Its least noise is at least u / 32, which is at
-// least word / 2^37, so a score gains at most 37 - log2(word). A float's exponent and first mantissa bit give
-// 2 * (log2 + bias) and never overstate it. No noise adds more than 65, so the greatest byte is a bound too.
-TD_DEVICE uint32_t noise_bound(uint32_t word) {
-  constexpr int kWordBits = 32, kLog2Chunk = 5;
-  const uint32_t twice_biased_log = bit_cast<uint32_t>(float(word)) >> (kMantissaBits - 1);
-  return lesser(2 * (kWordBits + kLog2Chunk + kExponentBias) - twice_biased_log, 255u);
-}
-
 // It lives in shared memory.
 struct NoiseBounds {
   uint32_t* quads;  // four chunks' bounds in a word

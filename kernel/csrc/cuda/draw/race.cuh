@@ -31,8 +31,8 @@ struct Contenders {
   LogitScale scale;
   float floor, bar;
 
-  TD_DEVICE uint32_t include(float x, uint32_t noise_bound) const {
-    return (x >= floor) & (fmaf(float(noise_bound), 0.5f, scale.log2_weight(x)) >= bar - kScoreSlack);
+  TD_DEVICE uint32_t include(float x, uint32_t bound) const {
+    return (x >= floor) & (most_score(scale.log2_weight(x), bound) >= bar - kScoreSlack);
   }
 };
 

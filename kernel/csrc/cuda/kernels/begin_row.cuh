@@ -1,46 +1,13 @@
 // How a CTA starts on a row. It may start while the kernel before it is finishing.
 #pragma once
 
-#include "common/open_row.h"
+#include "cuda/kernels/read_settings.cuh"
 #include "cuda/kernels/waves.cuh"
 #include "cuda/rare/marks.cuh"
 
 namespace tokendraw::cuda {
 
-static_assert(kSettingCount <= kWarpSize, "a lane reads each setting");
-
-// By one warp, in which each lane has read the setting of its own index. False if one that should be whole is not.
-template <class SomeSettings>
-TD_DEVICE bool share_settings(Scalar own, SomeSettings& settings) {
-  settings.for_each([&](auto info, auto& value) {
-    value = __shfl_sync(kWholeWarp, setting_from<decltype(info.low)>(own.bits), info.index);
-  });
-  return !__ballot_sync(kWholeWarp, !own.valid);
-}
-
-// By one warp, in which each lane has been given the common `setting` of its own index. Lane 0 returns the answer.
-template <bool kFull>
-TD_DEVICE Presence read_settings(const Job& job, Request request, int column, Column setting, SharedRow& row) {
-  Record record;
-  if constexpr (kFull) {
-    request = with_slot(job, request);
-    if (request.presence == Presence::kLive) record.rules = rules_of(job, request);
-  }
-  if (request.presence != Presence::kLive) return request.presence;
-  record.readable = share_settings(setting.of_request(request.index).read(), record.settings);
-  Presence presence = Presence::kAbsent;
-  if (lane() == 0) presence = open_filters(job, request, record, column, row);
-  if (!kFull || !TD_RARELY(may_be_rare(job, record.rules))) return presence;
-
-  RareRules rules = rare_rules_of(job, request, record.rules);
-  if (job.options.has_rare_columns) {
-    const Column any_setting = job.settings[lesser(lane(), kSettingCount - 1)];
-    record.readable = share_settings(any_setting.of_request(request.index).read(), rules.settings);
-  }
-  return presence == Presence::kLive ? open_rare_row(job, record, rules, column, row) : presence;
-}
-
-// By another warp, at the same time.
+// By one warp, while another reads the settings.
 TD_DEVICE void read_slot(const Job& job, const Request& request, int column, SharedRow& row) {
   if (request.presence != Presence::kLive) return;
   const int64_t committed = job.pool.positions[request.index];
@@ -87,8 +54,10 @@ TD_DEVICE Scan begin_row(const Job& job, const Schedule& schedule, SharedStorage
   await_earlier_kernels();
   scan.load();
   admit_next_kernel();
-  if (TD_RARELY(schedule.skips_rejected) && uniform_warp() == 0) {
-    if (follows_rejection(job, request, column) && lane() == 0) shared.follows_rejection = true;
+  if (TD_RARELY(schedule.may_skip) && uniform_warp() == 0) {
+    const int drawn = job.drawn ? job.drawn[request.first_cell + column] : kNoToken;
+    const bool is_skipped = drawn != kNoToken || (schedule.skips_rejected && follows_rejection(job, request, column));
+    if (is_skipped && lane() == 0) shared.is_skipped = true, shared.drawn = drawn;
   }
   __syncthreads();
   return scan;

@@ -28,8 +28,8 @@ __global__ void __launch_bounds__(kThreads, kCtasPerSm)
   if (!kDetailed && TD_RARELY(schedule.stagger_ns)) stagger(schedule, shared.presence, shared.row);
 
   Outcome outcome;
-  if (TD_RARELY((shared.presence != Presence::kLive) | shared.follows_rejection)) {
-    outcome = Outcome::without_row(shared.presence);
+  if (TD_RARELY((shared.presence != Presence::kLive) | shared.is_skipped)) {
+    outcome = shared.drawn == kNoToken ? Outcome::without_row(shared.presence) : Outcome{Status::kOk, shared.drawn};
   } else if constexpr (kDetailed) {
     outcome = draw_with_details(job, scan, shared);
   } else {

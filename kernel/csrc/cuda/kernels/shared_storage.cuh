@@ -24,7 +24,8 @@ TD_DEVICE uint32_t place_in_grid() { return blockIdx.y * gridDim.x + blockIdx.x;
 
 struct SharedStorage {
   alignas(8) Presence presence;
-  int follows_rejection;  // a word, so that one load reads both
+  int is_skipped;  // a word, so that one load reads both
+  int drawn;       // the token of a row that came with one
   int request;
   int slot;  // or -1 if it is not live. Only a job with slots sets it.
   SharedRow row;
@@ -61,7 +62,7 @@ struct SharedStorage {
       return Summary{reinterpret_cast<float*>(base + arrays.maxima(processed)),
                      reinterpret_cast<float*>(base + arrays.sums(processed))};
     };
-    follows_rejection = false;
+    is_skipped = false, drawn = kNoToken;
     request = request_of(schedule);
     share = share_of(schedule);
     summaries[false] = summary(false), summaries[true] = summary(true);

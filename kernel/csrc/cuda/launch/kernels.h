@@ -23,9 +23,10 @@ RowKernel draw_kernel_for(const Job& job);
 RowKernel row_kernel(const Job& job);
 Kernel<training::MeasureJob> row_kernel(const training::MeasureJob& job);
 Kernel<training::GradientJob> row_kernel(const training::GradientJob& job);
-Kernel<screening::RoundJob> rounding_kernel();
-Kernel<screening::SettleJob> settling_kernel();
-Kernel<screening::DenseJob> dense_logits_kernel();
+Kernel<screening::RoundJob> screening_kernel(const screening::RoundJob& job);
+Kernel<screening::SettleJob, int> screening_kernel(const screening::SettleJob& job);  // and the size of a cluster
+Kernel<screening::DeepenJob> screening_kernel(const screening::DeepenJob& job);
+Kernel<screening::DenseJob> screening_kernel(const screening::DenseJob& job);
 Kernel<int32_t*, int64_t> clearing_kernel();
 Kernel<Job> accepting_kernel();
 Kernel<CommitJob> committing_kernel();

@@ -99,6 +99,14 @@ void start_alone(Kernel<SomeJob> kernel, Shape shape, const Launch& launch, cons
   start(kernel, shape, gpu_for(context, launch.device, kernel), launch, job);
 }
 
+// For one whose CTAs all run at once.
+template <class SomeJob>
+void start_wave(Kernel<SomeJob> kernel, const Launch& launch, const SomeJob& job) {
+  const ContextGuard context = enter(launch);
+  const Gpu gpu = gpu_for(context, launch.device, kernel);
+  start(kernel, {dim3(gpu.multiprocessors), kWaveThreads}, gpu, launch, job);
+}
+
 }  // namespace
 
 int64_t run(const Job& job, const Launch& launch) {
@@ -139,18 +147,20 @@ void run(const training::GradientJob& job, const Launch& launch) {
 }
 
 void run(const screening::RoundJob& job, const Launch& launch) {
-  start_alone(rounding_kernel(), {dim3(job.rows), kRoundThreads}, launch, job);
+  start_alone(screening_kernel(job), {dim3(job.rows), kRoundThreads}, launch, job);
 }
 
 void run(const screening::SettleJob& job, const Launch& launch) {
-  start_alone(settling_kernel(), {dim3(job.cells()), kSettleThreads}, launch, job);
+  const ContextGuard context = enter(launch);
+  const Gpu gpu = gpu_for(context, launch.device, screening_kernel(job));
+  const int cluster =
+      lesser(launch.cluster ? launch.cluster : settling_cluster(job.cells(), gpu.multiprocessors), gpu.max_cluster);
+  start(screening_kernel(job), {dim3(job.cells() * cluster), kSettleThreads, cluster}, gpu, launch, job, cluster);
 }
 
-void run(const screening::DenseJob& job, const Launch& launch) {
-  const ContextGuard context = enter(launch);
-  const Gpu gpu = gpu_for(context, launch.device, dense_logits_kernel());
-  start(dense_logits_kernel(), {dim3(gpu.multiprocessors * kDenseCtasPerSm), kDenseThreads}, gpu, launch, job);
-}
+void run(const screening::DeepenJob& job, const Launch& launch) { start_wave(screening_kernel(job), launch, job); }
+
+void run(const screening::DenseJob& job, const Launch& launch) { start_wave(screening_kernel(job), launch, job); }
 
 void commit(const CommitJob& job, const Launch& launch) {
   start_alone(committing_kernel(), {dim3(job.requests), kWarpSize}, launch, job);

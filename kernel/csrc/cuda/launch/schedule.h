@@ -45,6 +45,7 @@ inline int list_capacity(const Job& job, int cluster, int spare) {
 inline int choose_cluster(const Job& job, const Gpu& gpu, int64_t rows) {
   constexpr int kSmallestGpc = 16, kLargestGpc = 18;
   if (2 * rows > gpu.wave()) return 1;
+  if (job.drawn && !job.needs_kept_set()) return 1;  // nearly every row will be skipped
   const int gpcs = greater(gpu.multiprocessors / kLargestGpc, 1);
   const int packed = kCtasPerSm * kSmallestGpc / ceil_div(int(rows), gpcs);
   int room = greater(2, lesser(packed, gpu.wave() * 3 / 4 / int(rows)));
@@ -122,8 +123,9 @@ inline Plan plan(const Job& job, const Gpu& gpu, int forced_cluster, int first) 
   // Some rows start when others have finished. A cluster's ranks might disagree on what they saw, so none skips.
   if (cluster == 1 && rows > gpu.wave()) {
     part.schedule.skips_rejected = rows_per_request > 1;
-    part.schedule.stagger_ns = two_fit(cluster) ? stagger_ns(job.logits, gpu) : 0;
+    part.schedule.stagger_ns = two_fit(cluster) && !job.drawn ? stagger_ns(job.logits, gpu) : 0;
   }
+  part.schedule.may_skip = part.schedule.skips_rejected || job.drawn;
   return part;
 }
 

@@ -22,6 +22,13 @@ class MBarrier {
                                                         ::cuda::ptx::space_shared, &state_, bytes));
   }
 
+  // The same for `rank`'s copy, by the sender.
+  TD_DEVICE void expect_in(int rank, uint32_t bytes) {
+    TD_FROM_SM90(asm volatile("mbarrier.arrive.expect_tx.relaxed.cluster.shared::cluster.b64 _, [%0], %1;" ::"r"(
+                                  shared_address(copy_in(rank, &state_))),
+                              "r"(bytes) : "memory"));
+  }
+
   TD_DEVICE void wait(uint32_t parity) {
     TD_FROM_SM90(while (!::cuda::ptx::mbarrier_try_wait_parity(&state_, parity)){});
   }

@@ -36,11 +36,12 @@ TD_DEVICE uint64_t warp_sum(uint64_t x) {
   return part(0) + part(kPartBits) + part(2 * kPartBits);
 }
 
-// A balanced tree, in which neighbours are added first.
-template <class Float>
-TD_DEVICE Float warp_tree_sum(Float x) {
-  for (int gap = 1; gap < kWarpSize; gap *= 2) x += __shfl_xor_sync(kWholeWarp, x, gap);
-  return x;
+// Over each `kLanes` neighbours, as a balanced tree in which neighbours are added first. That is the order that
+// common/arithmetic.h fixes for a chunk.
+template <int kLanes, class Float>
+TD_DEVICE Float tree_sum(Float sum, uint32_t active = kWholeWarp) {
+  for (int gap = 1; gap < kLanes; gap *= 2) sum += __shfl_xor_sync(active, sum, gap);
+  return sum;
 }
 
 // The sum over the lanes before this one.

@@ -31,7 +31,7 @@ TD_OUT_OF_LINE Peak rescan(ScannedRow scanned, float raw_max, bool with_sums) {
     const uint32_t chunk_lanes = ((1u << kGroupsPerChunk) - 1) << (lane() & -kGroupsPerChunk);
     const float max = chunk_max<kGroupsPerChunk>(max_of(x.values), chunk_lanes);
     const LogitScale scale = LogitScale::at(max, view.row.sharpness);
-    const float sum = with_sums ? chunk_sum<kGroupsPerChunk>(sum_of(x.values, scale), chunk_lanes) : 0.0f;
+    const float sum = with_sums ? tree_sum<kGroupsPerChunk>(sum_of(x.values, scale), chunk_lanes) : 0.0f;
     if (lane() % kGroupsPerChunk == 0) summary.maxima[x.own_chunk] = max, summary.sums[x.own_chunk] = sum;
   });
   Peak peak{-kInfinity, raw_max};

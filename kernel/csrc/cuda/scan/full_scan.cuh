@@ -90,7 +90,7 @@ class FullScan {
       const int own = first + lane() / kLanesPerChunk;
       const bool records = lane() % kLanesPerChunk == 0;
       const auto sum_at = [&](LogitScale scale) {
-        return chunk_sum<kLanesPerChunk>(sum_of(a, scale) + sum_of(b, scale));
+        return tree_sum<kLanesPerChunk>(sum_of(a, scale) + sum_of(b, scale));
       };
       const float raw_max = chunk_max<kLanesPerChunk>(packed[0].max(packed[1]));
       first = kEdited ? after_with_edits(first) : first + kStride;

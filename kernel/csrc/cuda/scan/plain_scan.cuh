@@ -56,7 +56,7 @@ class PlainScan {
         if (!with_sums) continue;
         TD_UNROLLED
         for (int i = 0; i < kStrips; ++i) {
-          sums[i] = chunk_sum<kGroupsPerChunk>(sum_of(groups[run][i].unpack(), Scale::at(maxima[i], sharpness)));
+          sums[i] = tree_sum<kGroupsPerChunk>(sum_of(groups[run][i].unpack(), Scale::at(maxima[i], sharpness)));
         }
         if (records) summary.sums[own] = pick(sums, strip);
       }

@@ -14,13 +14,6 @@ TD_DEVICE float chunk_max(float max, uint32_t active = kWholeWarp) {
   return max;
 }
 
-// The butterfly adds in the order that common/arithmetic.h fixes.
-template <int kLanes>
-TD_DEVICE float chunk_sum(float sum, uint32_t active = kWholeWarp) {
-  for (int gap = 1; gap < kLanes; gap *= 2) sum += __shfl_xor_sync(active, sum, gap);
-  return sum;
-}
-
 TD_DEVICE float max_of(const Group& x) {
   return fmaxf(fmaxf(fmaxf(x[0], x[1]), fmaxf(x[2], x[3])), fmaxf(fmaxf(x[4], x[5]), fmaxf(x[6], x[7])));
 }

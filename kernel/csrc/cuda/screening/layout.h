@@ -1,14 +1,24 @@
-// The shapes of the screened head's launches.
+// The shapes of the screened head's launches. They are what measured best on an H100.
 #pragma once
 
-#include "common/screening/bounded_row.h"
+#include "common/bits.h"
 
 namespace tokendraw::cuda {
 
 constexpr int kRoundThreads = 512;
-constexpr int kSettleThreads = screening::kPiles;
+constexpr int kSettleThreads = 512;
 
-// The dense kernel is launched whether or not a row needs it, so it is a single wave, which can leave at once.
-constexpr int kDenseThreads = 256, kDenseCtasPerSm = 2;
+// The logits that a warp computes at a time. With more, settling spills its registers.
+constexpr int kSettleTokens = 2, kDeepenTokens = 4;
+
+// A cluster starts only when the product has left all its multiprocessors, so a larger one waits longer than it saves.
+// And clusters pack into GPCs with some room lost, so a quarter of the GPU is left free.
+inline int settling_cluster(int cells, int multiprocessors) {
+  return greater(1, lesser(3, multiprocessors * 3 / 4 / cells));
+}
+
+// The last two kernels are launched whether or not a row needs them, so each is a single wave, which can leave at once.
+// Theirs has a CTA for each multiprocessor, and room for the next kernel to start beside it.
+constexpr int kWaveThreads = 256, kWaveCtasPerSm = 2;
 
 }  // namespace tokendraw::cuda

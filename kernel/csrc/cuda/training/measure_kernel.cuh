@@ -29,7 +29,7 @@ class TrainingScan {
     const int chunk = chunk_of(row.banned);
     if (warp() == 0 && chunk < kMostStoredChunks) {
       const float x = row.logit(row.first_id + chunk * kChunk + lane()), max = chunk_max<kChunk>(x);
-      const float sum = chunk_sum<kChunk>(weight_in_chunk(LogitScale::at(max, row.sharpness), x));
+      const float sum = tree_sum<kChunk>(weight_in_chunk(LogitScale::at(max, row.sharpness), x));
       if (lane() == 0) stored_[chunk] = {max, sum};
     }
     __syncthreads();
@@ -131,7 +131,7 @@ class TrainingScan {
   TD_DEVICE static float over_chunk(const float (&of_groups)[kLaneGroups]) {
     float sum = of_groups[0] + of_groups[1];
     if constexpr (kLanes == 1) sum += of_groups[2] + of_groups[3];
-    return chunk_sum<kLanes>(sum);
+    return tree_sum<kLanes>(sum);
   }
 
   // The compiler takes the weights and depths from `sum_of`.
