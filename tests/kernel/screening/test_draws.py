@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -85,6 +86,29 @@ def test_any_cluster_shares_a_rows_logits(cluster):
         assert_draws_as_dense(
             deferred, temperature=2.5, top_p=0.9, top_k=torch.arange(200) % 7 * 50, seed=1, position=0
         )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("count", "vocab"), [(1, 2000), (5, 2000), (3, 60_000), (130, 20_000)])
+def test_overlapping_calls_that_share_their_memory_see_their_own_inputs(count, vocab):
+    """In a graph each launch starts early, and a call's settings come from the kernel just before it."""
+    heads = defer(gaussian(24, count, 256), gaussian(vocab, 256, seed=1) / 4, device="cuda")
+    filters = {"top_k": torch.arange(count, device="cuda") % 2 * 20, "top_p": 0.9}
+
+    def chain(logits_of):
+        tokens = [torch.zeros(count, dtype=torch.int32, device="cuda")]
+        for hidden in heads.hidden:
+            logits = logits_of(replace(heads, hidden=hidden))
+            tokens.append(sample(logits, seed=tokens[-1], position=tokens[-1], **filters).tokens)
+        return torch.stack(tokens)
+
+    want, graph = chain(lambda deferred: deferred.dense()), torch.cuda.CUDAGraph()
+    assert torch.equal(chain(lambda deferred: deferred), want)
+    with torch.cuda.graph(graph):
+        got = chain(lambda deferred: deferred)
+    for _ in range(20):
+        graph.replay()
+        assert torch.equal(got, want)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -15,8 +15,8 @@ __global__ void __launch_bounds__(kRoundThreads) round_kernel(const __grid_const
   admit_next_kernel();  // which prefetches weights until this one is done
   for (int column = thread() * kSectorColumns; column < job.width; column += kRoundThreads * kSectorColumns) {
     prefetch(job.hidden[blockIdx.x] + column * size_of(job.hidden.dtype));
-    prefetch(job.copy.mean_row + column), prefetch(job.copy.mean_state + column),
-        prefetch(job.copy.column_scales + column);
+    prefetch(job.copy.mean_row + column), prefetch(job.copy.mean_state + column);
+    prefetch(job.copy.column_scales + column);
   }
   await_earlier_kernels();
   round_state(job, blockIdx.x, Cta<kRoundThreads>());
@@ -66,6 +66,7 @@ __global__ void __launch_bounds__(kSettleThreads, 1) settle_kernel(const __grid_
   const int cell = blockIdx.x / cluster;
   const bool is_helper = blockIdx.x % cluster;
   admit_next_kernel();
+  see_finished_kernels();
   if (!is_helper) open_cell(job.draw, cell, shared);
   rehearse<Columns>(job.dense.product, cell, shared);
   helpers.init(cluster, shared.list);

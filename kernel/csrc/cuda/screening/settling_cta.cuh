@@ -75,7 +75,7 @@ struct SettlingCta : Cta<kSize> {
   }
 
   TD_DEVICE static void await_bounds() { await_earlier_kernels(); }
-  TD_DEVICE static void expect(const void* next) { asm volatile("prefetch.global.L1 [%0];" ::"l"(next)); }
+  TD_DEVICE static void expect(const void* next) { prefetch_to_l1(next); }
 
   TD_DEVICE void compute(const Product& product, int row, Ranked* entries, int count) const {
     const int own = helpers ? helpers->hand_out(row, entries, count) : count;
