@@ -14,7 +14,6 @@ _BLOCK_ITEMS = {"cpu": 1 << 18, "cuda": 1 << 24}  # of the weight in float64 at 
 _BIAS_SLACK = 2.0**-20
 # A column is scaled by at most this either way. More would let its flushed subnormals escape the slack.
 _GREATEST_SCALE = 2.0**8
-_USUAL_RESIDUAL = 1.15  # times the median. Less makes more rows take a second round, and more settles more tokens.
 
 
 class Calibration(NamedTuple):
@@ -33,7 +32,7 @@ class Copy(NamedTuple):
     mean_state: Tensor
     column_scales: Tensor
     longest: Tensor  # of the rows, as they are or rounded; not finite if a logit could be NaN or +inf
-    usual_residual: Tensor  # few rows' is longer
+    usual_residual: Tensor  # the rows' median
 
     @staticmethod
     def empty(weight: Tensor) -> "Copy":
@@ -50,7 +49,7 @@ class Copy(NamedTuple):
         self.longest.zero_()
         for rows in blocks:
             self._round(rows, weight[rows].double(), None if bias is None else bias[rows].double())
-        self.usual_residual.copy_(_USUAL_RESIDUAL * self.terms[:, 3].median())
+        self.usual_residual.copy_(self.terms[:, 3].median())
 
     def _centre_and_scale(self, blocks: list[Tensor], calibration: Calibration | None) -> None:
         """Any values would give true bounds. These give tight ones, as two factors share each column's size."""

@@ -8,7 +8,8 @@ namespace tokendraw::screening {
 // A token that leads the race among those from some floor up.
 struct Leader {
   int id;
-  float value, score;
+  float value;  // only top-p needs it
+  float score;
 };
 
 struct MassRange {

@@ -95,7 +95,7 @@ struct SettleJob {
   Queue doubts;  // of cells
   Bounds bounds;
   const Terms* terms;           // of the states
-  const float* usual_residual;  // few tokens' is longer
+  const float* usual_residual;  // the tokens' median
   int32_t* drawn;               // for the sampler's `Job::drawn`
   char* scratch;                // see scratch.h
   Job draw;                     // what the sampler will be asked

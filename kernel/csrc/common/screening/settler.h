@@ -24,9 +24,12 @@ class Settler {
   TD_HOST_DEVICE Settler(BoundedRow<Threads>& bounds, const uint8_t* noises)
       : bounds_(bounds), row_(bounds.row()), noises_(noises), nucleus_(bounds) {}
 
-  // `margin` is how far above their logits most bounds are at worst. A good guess spares a round.
+  // `margin` is how far above its logit a usual bound is.
   TD_HOST_DEVICE Verdict run(float margin) {
-    Round round{greater(bounds_.nth_bound(top_k()) - margin, LogitScale::kLowest)};
+    // The first round guesses at the k-th best logit, and a guess that is too high costs a second. One token's margin
+    // is often well over the usual, while those of many even out.
+    const float allowance = top_k() == 1 ? 1.3f : 1.1f;
+    Round round{greater(bounds_.nth_bound(top_k()) - allowance * margin, LogitScale::kLowest)};
     TD_ROLLED
     while (round) {
       if (!play(round)) return nucleus_.has_stepped() ? Verdict::kInDoubt : Verdict::kDense;
@@ -141,9 +144,8 @@ class Settler {
       const int id = ranked_id(entry);
       return ranked_value(entry) >= floor ? ranked(score_of(row_.noise, scale_, id, ranked_value(entry)), id) : 0;
     });
-    const Ranked found =
-        bounds_.greatest([&](Ranked entry) { return ranked_id(entry) == ranked_id(first) ? entry : 0; });
-    return {ranked_id(first), ranked_value(found), ranked_value(first)};
+    const auto if_first = [&](Ranked entry) { return ranked_id(entry) == ranked_id(first) ? entry : 0; };
+    return {ranked_id(first), row_.has_top_p ? ranked_value(bounds_.greatest(if_first)) : 0, ranked_value(first)};
   }
 
   BoundedRow<Threads>& bounds_;

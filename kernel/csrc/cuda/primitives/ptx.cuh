@@ -30,7 +30,7 @@ TD_DEVICE void await_earlier_kernels() { TD_FROM_SM90(cudaGridDependencySynchron
 TD_DEVICE void admit_next_kernel() { TD_FROM_SM90(cudaTriggerProgrammaticLaunchCompletion()); }
 
 // In place of that wait, for what other kernels are known to have finished: it drops any older copy from the L1 cache.
-TD_DEVICE void see_finished_kernels() { TD_FROM_SM90(asm volatile("fence.acquire.gpu;" ::: "memory")); }
+TD_DEVICE void see_finished_kernels() { TD_FROM_SM90(asm volatile("fence.acquire.gpu;" :: : "memory")); }
 
 // Every read of logits, masks and history. Their addresses come from shared memory, so the compiler cannot tell that
 // they are global. Never use __ldg: it promises that nothing writes the data while this kernel runs, which an earlier
@@ -54,7 +54,6 @@ TD_DEVICE T load_from_l2(const T* address) {
 }
 
 TD_DEVICE void prefetch(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
-TD_DEVICE void prefetch_to_l1(const void* global) { asm volatile("prefetch.global.L1 [%0];" ::"l"(global)); }
 
 // __nanosleep alone may sleep for anything up to twice as long as it is asked to.
 TD_DEVICE void sleep_for(uint32_t nanoseconds) {

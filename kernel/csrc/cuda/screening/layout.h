@@ -5,7 +5,7 @@
 
 namespace tokendraw::cuda {
 
-constexpr int kRoundThreads = 512;
+constexpr int kRoundThreads = 1024;
 constexpr int kSettleThreads = 512;
 
 // The logits that a warp computes at a time. With more, settling spills its registers.
@@ -18,7 +18,7 @@ inline int settling_cluster(int cells, int multiprocessors) {
 }
 
 // The last two kernels are launched whether or not a row needs them, so each is a single wave, which can leave at once.
-// Theirs has a CTA for each multiprocessor, and room for the next kernel to start beside it.
+// It has a CTA for each multiprocessor, of a size that leaves room for the next kernel's.
 constexpr int kWaveThreads = 256, kWaveCtasPerSm = 2;
 
 }  // namespace tokendraw::cuda

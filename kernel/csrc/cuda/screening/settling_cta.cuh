@@ -27,6 +27,7 @@ TD_OUT_OF_LINE void compute_share(const Product product, int row, Ranked* entrie
     }
     const float dot = warp_dots<kBytes, Columns>(product, ids, {row});
     const int id = pick(ids, lane());
+    __syncwarp();  // every lane has read the entries
     if (lane() < lesser(kTokens, count - first)) entries[first + lane()] = ranked(with_bias(product, id, dot), id);
   }
 }
@@ -75,7 +76,7 @@ struct SettlingCta : Cta<kSize> {
   }
 
   TD_DEVICE static void await_bounds() { await_earlier_kernels(); }
-  TD_DEVICE static void expect(const void* next) { prefetch_to_l1(next); }
+  TD_DEVICE static void expect(const void* next) { prefetch(next); }
 
   TD_DEVICE void compute(const Product& product, int row, Ranked* entries, int count) const {
     const int own = helpers ? helpers->hand_out(row, entries, count) : count;
