@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.compiled.sass import WAIT, accesses_before_wait, before_wait, kernels_in
+from tests.compiled.sass import WAIT, accesses_before_wait, ends_in_wait, kernels_in
 
 ROOT = Path(__file__).parents[2]
 ARCHITECTURES = runpy.run_path(ROOT / "kernel/architectures.bzl")["SUPPORTED_ARCHITECTURES"]
@@ -20,7 +20,7 @@ def check(architecture, kernels):
         if int(architecture) < FIRST_WITH_DEPENDENT_LAUNCH:  # the launcher never starts such code early
             assert not {WAIT, "PREEXIT"} & {instruction.opcode for instruction in instructions}, name
         elif "settle_kernel" in name:  # it may read early, for the reason given there, but must not end early
-            assert "EXIT" not in {instruction.opcode for instruction in before_wait(instructions)}, name
+            assert ends_in_wait(instructions), name
         else:
             assert accesses_before_wait(instructions) == [], name
         # A load that calls its data constant may be moved by the next compiler, if not by this one.

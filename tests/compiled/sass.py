@@ -1,5 +1,6 @@
 """Disassembles an object file, and finds what a kernel can do before it waits for the kernels before it."""
 
+import itertools
 import re
 import subprocess
 from dataclasses import dataclass
@@ -38,11 +39,17 @@ def kernels_in(*paths):
     return found
 
 
+def ends_in_wait(instructions):
+    """Whether every exit comes straight after a wait, with no branch that lands between them."""
+    targets = {int(each.operands.split()[-1], 16) for each in instructions if each.opcode == "BRA"}
+    return all(
+        before.opcode == WAIT and not before.is_predicated and each.address not in targets
+        for before, each in itertools.pairwise(instructions)
+        if each.opcode == "EXIT"
+    )
+
+
 def accesses_before_wait(instructions):
-    return [instruction for instruction in before_wait(instructions) if instruction.opcode in GLOBAL_ACCESSES]
-
-
-def before_wait(instructions):
     """Those on any path from the entry that has not passed a wait. Either way out of a branch counts as possible."""
     places = {instruction.address: place for place, instruction in enumerate(instructions)}
     pending, reached = [0], set()
@@ -57,4 +64,4 @@ def before_wait(instructions):
         always_jumps = instruction.opcode == "BRA" and "," not in instruction.operands
         if instruction.is_predicated or not (always_jumps or instruction.opcode in (WAIT, "EXIT", "RET")):
             pending.append(place + 1)
-    return [instructions[place] for place in sorted(reached)]
+    return [instructions[place] for place in sorted(reached) if instructions[place].opcode in GLOBAL_ACCESSES]

@@ -2,9 +2,13 @@
 
 import pytest
 
-from tests.compiled.sass import accesses_before_wait, parse
+from tests.compiled.sass import accesses_before_wait, ends_in_wait, parse
 
 LOAD = "LDG.E.128 R4, desc[UR10][R4.64]"
+
+
+def assembled(program):
+    return parse("".join(f"        /*{16 * place:04x}*/   {text} ;\n" for place, text in enumerate(program)))
 
 
 @pytest.mark.parametrize(
@@ -21,5 +25,17 @@ LOAD = "LDG.E.128 R4, desc[UR10][R4.64]"
     ],
 )
 def test_an_access_counts_if_any_path_reaches_it_before_a_wait(program, addresses):
-    listing = "".join(f"        /*{16 * place:04x}*/   {text} ;\n" for place, text in enumerate(program))
-    assert [instruction.address for instruction in accesses_before_wait(parse(listing))] == addresses
+    assert [instruction.address for instruction in accesses_before_wait(assembled(program))] == addresses
+
+
+@pytest.mark.parametrize(
+    ("program", "waits"),
+    [
+        ([LOAD, "@P0 BRA 0x20", "ACQBULK", "EXIT"], True),
+        ([LOAD, "@P0 BRA 0x30", "ACQBULK", "EXIT"], False),
+        ([LOAD, "@P0 EXIT", "ACQBULK", "EXIT"], False),
+        ([LOAD, "@P0 ACQBULK", "EXIT"], False),
+    ],
+)
+def test_a_kernel_ends_in_a_wait_only_if_no_exit_can_skip_it(program, waits):
+    assert ends_in_wait(assembled(program)) == waits
