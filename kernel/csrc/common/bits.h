@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
+// TD_HOST_DEVICE_CALL is for a long function with several callers: a GPU calls one copy of it, and so fetches it once.
 #ifdef __CUDACC__
 #define TD_HOST_DEVICE __host__ __device__ __forceinline__
 #define TD_HOST_DEVICE_CALL inline __host__ __device__ __noinline__

@@ -78,6 +78,7 @@ TD_HOST_DEVICE uint32_t noise_bound(uint32_t word) {
   return lesser(2 * (kWordBits + kLog2Chunk + kExponentBias) - twice_biased_log, 255u);
 }
 
+// The most that a token of that weight can score, given its chunk's `noise_bound`.
 TD_HOST_DEVICE float most_score(float log2_weight, uint32_t bound) { return fmaf(float(bound), 0.5f, log2_weight); }
 
 // One hash serves two chunks, or four tokens.

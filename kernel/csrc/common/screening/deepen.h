@@ -8,11 +8,12 @@ namespace tokendraw::screening {
 
 // What the threads of one part share.
 struct Part {
-  static constexpr int kMostChunks = 128;
+  static constexpr int kMostChunks = 128;  // the list then has 32 KB, which a CTA gets without asking
 
   uint32_t count;
   Ranked list[kMostChunks * kChunk];
 
+  // The fewest parts that a row can be dealt into.
   TD_HOST_DEVICE static int least_in_row(const SettleJob& job) { return ceil_div(job.bounds.chunks, kMostChunks); }
 };
 

@@ -17,6 +17,7 @@ TD_HOST_DEVICE bool wants_only_winner(const Job& draw, const Row& row) {
   return !draw.needs_kept_set() && !needs_exact_cut(row) && !(row.has_marks() && row.rare.order->thinking.is_on);
 }
 
+// The `Marks` of common/marks.h, for a whole row.
 template <class Threads>
 struct RowMarks {
   Mark* marks;
@@ -60,7 +61,7 @@ TD_HOST_DEVICE void settle_cell(const SettleJob& job, int cell, Threads threads,
   Verdict verdict = Verdict::kDense;
   if (terms.offset < kInfinity && !needs_whole_row(row)) {
     const Scratch scratch(job, cell);
-    const bool is_ours = wants_only_winner(job.draw, row);
+    const bool is_ours = wants_only_winner(job.draw, row);  // or else the sampler draws from the settled row
     BoundedRow<Threads> bounds(job, scratch, shared, threads);
     Settler<Threads> settler(bounds, scratch.noises);
     prepare(row, scratch, threads);

@@ -79,7 +79,7 @@ struct Schedule {
   ChunkArrays arrays;
   int capacity;  // of the token list
   int first_request;
-  bool may_skip;        // a row that has been drawn already, or as follows
+  bool may_skip;        // some rows may be in `Job::drawn`, or `skips_rejected` is set
   bool skips_rejected;  // verified rows look at what the rows before them drew
   int multiprocessors;
   int stagger_ns;  // how late half of the first wave starts, where only tokens are wanted
